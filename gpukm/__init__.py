@@ -1,0 +1,26 @@
+"""Exact, repeatable k-means for NVIDIA GPUs, with a NumPy backend."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use: the command line never needs scikit-learn, which is slow to import.
+_HOMES = {
+    "KMeans": "estimators.kmeans",
+    "k_means": "estimators.functions",
+    "kmeans_plusplus": "estimators.functions",
+    "DeviceError": "errors",
+    "DeviceMemoryError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpukm' has no attribute {name!r}")
+    return getattr(import_module(f"gpukm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

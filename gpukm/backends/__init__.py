@@ -1,0 +1,1 @@
+"""Who computes: NumPy or CUDA, behind the interfaces in `protocol`."""

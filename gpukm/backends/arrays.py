@@ -1,0 +1,80 @@
+"""Other libraries' arrays. Neither torch nor CuPy is imported unless the caller has done so."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+# NumPy has no bfloat16, so its bits travel under a type that nothing can mistake for an integer.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+
+def is_torch(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_cupy(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_sparse(array: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
+
+
+def gpu_of(array: Any) -> int | None:
+    """The number of the GPU that holds `array`, if one does."""
+    if is_cupy(array):
+        return array.device.id
+    return array.device.index if is_torch(array) and array.is_cuda else None
+
+
+def element_of(array: Any) -> str:
+    """The element type's name, spelled as NumPy would."""
+    if is_torch(array):
+        return str(array.dtype).removeprefix("torch.")
+    return "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
+
+
+def center_dtype_for(element: str) -> np.dtype:
+    """float32 where that holds every value of the type, otherwise float64."""
+    wide = element in ("float64", "int32", "uint32", "int64", "uint64")
+    return np.dtype(np.float64 if wide else np.float32)
+
+
+def torch_bits(tensor: Any) -> Any:
+    """The tensor's memory, with no gradient, in a type that NumPy and CuPy both have."""
+    tensor = tensor.detach()
+    return tensor.view(sys.modules["torch"].int16) if element_of(tensor) == "bfloat16" else tensor
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """`array` on the host, without a copy if it is there already."""
+    if gpu_of(array) is not None:  # another stream may still be writing it
+        if is_torch(array):
+            sys.modules["torch"].cuda.synchronize(array.device)
+        else:
+            array.device.synchronize()
+    if is_torch(array):
+        host = torch_bits(array).cpu().numpy()
+    else:
+        array = host = array.get() if is_cupy(array) else np.asarray(array)
+    return host.view(BFLOAT16) if element_of(array) == "bfloat16" else host
+
+
+def widen_bfloat16(array: np.ndarray) -> np.ndarray:
+    """bfloat16 as float32; any other type as it is."""
+    if array.dtype != BFLOAT16:
+        return array
+    return np.left_shift(array["bfloat16"], 16, dtype=np.uint32).view(np.float32)
+
+
+def like(caller: Any, result: Any) -> Any:
+    """`result`, a NumPy or CuPy array, in the array type and on the device of `caller`."""
+    if is_torch(caller):
+        torch = sys.modules["torch"]
+        tensor = torch.from_dlpack(result) if is_cupy(result) else torch.from_numpy(result)
+        return tensor.to(caller.device)
+    if not is_cupy(caller):
+        return as_numpy(result)
+    with caller.device:
+        return sys.modules["cupy"].asarray(result)

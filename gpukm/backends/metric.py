@@ -1,0 +1,61 @@
+"""What differs between metrics: a row transform and a centre rule.
+
+Cosine and correlation are Euclidean k-means on rows of unit length, where the squared distance is
+twice one minus the cosine.
+"""
+
+import numpy as np
+
+METRICS = ("euclidean", "cosine", "correlation")
+
+# A row with no direction is at right angles to every centre.
+RIGHT_ANGLE = 2.0
+
+
+def ordered_sum(terms: np.ndarray) -> np.ndarray:
+    """Sum each row from left to right: the one order in which every backend rounds alike."""
+    return np.cumsum(terms, axis=1)[:, -1]
+
+
+def unit_affine(rows: np.ndarray, metric: str) -> np.ndarray:
+    """Shape (n, 2): the offset to subtract from each row, then the factor that gives length 1."""
+    values = rows.astype(np.float64)
+    affine = np.zeros((len(rows), 2))
+    if metric == "correlation":
+        # Averaged relative to the first value, so that a constant row gives exactly zero.
+        affine[:, 0] = values[:, 0] + ordered_sum(values - values[:, :1]) / values.shape[1]
+        values -= affine[:, :1]
+    length = np.sqrt(ordered_sum(np.square(values, out=values)))
+    np.divide(1.0, length, out=affine[:, 1], where=length > 0)
+    return affine
+
+
+def apply_affine(rows: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    values = rows - affine[:, :1]
+    values *= affine[:, 1:]
+    return values
+
+
+def as_compared(centers: np.ndarray, metric: str) -> np.ndarray:
+    """Stored centres in the form that rows are compared with."""
+    if metric == "euclidean":
+        return centers
+    return apply_affine(centers, unit_affine(centers, metric))
+
+
+def centers_from_sums(
+    sums: np.ndarray, previous: np.ndarray, metric: str, dtype: np.dtype
+) -> np.ndarray:
+    """Means rounded to `dtype`, or unit directions. A cluster with neither keeps its centre."""
+    totals = sums[:, :-1]
+    euclidean = metric == "euclidean"
+    divisor = sums[:, -1] if euclidean else np.sqrt(np.einsum("ij,ij->i", totals, totals))
+    undefined = ~(divisor > 0)
+    centers = np.empty(totals.shape, dtype if euclidean else np.float64)
+    np.divide(totals, np.where(undefined, 1.0, divisor)[:, None], out=centers)
+    centers[undefined] = previous[undefined]
+    return centers
+
+
+def reported_inertia(squared_total: float, metric: str) -> float:
+    return squared_total if metric == "euclidean" else squared_total / 2

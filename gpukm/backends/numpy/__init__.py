@@ -1,0 +1,1 @@
+"""The CPU backend: cache-sized tiles through BLAS, on all cores."""

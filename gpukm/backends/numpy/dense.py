@@ -1,0 +1,109 @@
+"""Reads a dense matrix of any type and layout, a tile at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends.arrays import widen_bfloat16
+from gpukm.backends.metric import RIGHT_ANGLE, apply_affine, ordered_sum, unit_affine
+from gpukm.backends.numpy.scoring import Scorer
+from gpukm.backends.numpy.threads import map_tiles
+from gpukm.backends.protocol import LARGEST_VALUE
+
+Index = slice | np.ndarray
+
+# Values in a tile that is only streamed through: 1 MB once widened.
+STREAMED_VALUES = 2**17
+
+
+class DenseTiles:
+    def __init__(self, matrix: Any, metric: str) -> None:
+        self.matrix = matrix
+        self.n, self.d = matrix.shape
+        self.width = self.d  # values stored per row
+        self.affine: np.ndarray | None = None
+        if metric != "euclidean":
+            self.affine = np.concatenate(self.map(lambda tile: self.affine_of(tile, metric)))
+
+    def map(self, work: Any, count: int | None = None) -> list[Any]:
+        """Run `work` over range(count), all rows by default, in tiles that fit a core's cache."""
+        return map_tiles(work, self.n if count is None else count, STREAMED_VALUES // self.width)
+
+    def affine_of(self, tile: slice, metric: str) -> np.ndarray:
+        return unit_affine(widen_bfloat16(self.stored(tile)), metric)
+
+    def stored(self, index: Index) -> Any:
+        flags = self.matrix.flags
+        if isinstance(index, slice) or not (flags.c_contiguous and flags.aligned):
+            return self.matrix[index]
+        return self.matrix.take(index, axis=0)  # faster, but copies any other layout whole
+
+    def read(self, index: Index) -> Any:
+        """Rows as the metric sees them. The result may be the caller's own memory."""
+        rows = widen_bfloat16(self.stored(index))
+        return rows if self.affine is None else apply_affine(rows, self.affine[index])
+
+    def dense(self, index: Index) -> np.ndarray:
+        """A float64 copy of the rows."""
+        return self.read(index).astype(np.float64, order="C", copy=self.affine is None)
+
+    def first_bad_row(self, tile: slice) -> int | None:
+        rows = widen_bfloat16(self.stored(tile))
+        if rows.dtype.kind != "f":
+            return None
+        if rows.itemsize == 2:  # NumPy compares float16 one value at a time
+            rows = rows.astype(np.float32)
+        if float(rows.min()) >= -LARGEST_VALUE and float(rows.max()) <= LARGEST_VALUE:
+            return None
+        good = np.abs(rows, dtype=np.float64) <= LARGEST_VALUE
+        return tile.start + int(good.all(axis=1).argmin())
+
+    def moments(self) -> tuple[np.ndarray, float]:
+        """The column means, and the mean squared distance from them."""
+        anchor = self.dense(slice(0, 1))[0]  # keeps a large offset out of the squares
+
+        def about_anchor(tile: slice) -> np.ndarray:
+            rows = self.dense(tile)
+            rows -= anchor
+            return np.append(np.ones(len(rows)) @ rows, np.vdot(rows, rows))
+
+        def stripe(part: slice) -> np.ndarray:
+            tiles = self.map(lambda t: about_anchor(shifted(t, part.start)), part.stop - part.start)
+            return np.sum(tiles, axis=0)
+
+        stripe_rows = 16 * STREAMED_VALUES // self.width
+        means = np.sum(map_tiles(stripe, self.n, max(stripe_rows, 256)), axis=0) / self.n
+        return anchor + means[:-1], float(means[-1] - means[:-1] @ means[:-1])
+
+    def scorer(self, centers: np.ndarray, dtype: type = np.float32) -> Scorer:
+        return Scorer(centers, dtype)
+
+    def pair_distances(
+        self, index: np.ndarray | None, centers: np.ndarray, labels: np.ndarray, exact: bool = False
+    ) -> np.ndarray:
+        """Direct float64 distances from rows (all, or `index`) to `centers[labels]`.
+
+        With `exact`, they are summed in the order that defines the nearest centre.
+        """
+        result = np.empty(len(labels))
+
+        def measure(tile: slice) -> None:
+            gaps = self.dense(tile if index is None else index[tile])
+            gaps -= centers.take(labels[tile], axis=0)
+            if exact:
+                result[tile] = ordered_sum(np.square(gaps, out=gaps))
+            else:
+                np.einsum("ij,ij->i", gaps, gaps, out=result[tile])
+
+        self.map(measure, len(labels))
+        return self.with_right_angles(result, slice(None) if index is None else index)
+
+    def with_right_angles(self, distances: np.ndarray, index: Index) -> np.ndarray:
+        """`distances`, with the rule for rows that have no direction applied."""
+        if self.affine is not None:
+            distances[self.affine[index, 1] == 0] = RIGHT_ANGLE
+        return distances
+
+
+def shifted(tile: slice, offset: int) -> slice:
+    return slice(tile.start + offset, tile.stop + offset)

@@ -1,0 +1,77 @@
+"""Keeps labels exact while centres move, comparing as few rows and centres as it can."""
+
+import numpy as np
+
+from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.search import Search, bound, tile_rows
+from gpukm.backends.numpy.threads import map_tiles
+
+# Bounds are tested on this many rows at a time.
+BOUND_ROWS = 2**16
+# Scoring only the centres that moved pays when the product dominates and enough stood still.
+HEAVY_PRODUCT = 2**13
+FEW_MOVED = 0.8
+
+
+class Labelling:
+    """Exact labels, with bounds on each row's distance to its own centre and to any other."""
+
+    def __init__(self, tiles: DenseTiles, centers: np.ndarray) -> None:
+        self.tiles, self.centers = tiles, centers
+        self.labels = np.empty(tiles.n, np.int32)
+        self.upper, self.others = np.empty(tiles.n), np.empty(tiles.n)
+        Search(tiles, centers).label(None, self.labels, (self.upper, self.others))
+
+    def follow(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Relabel for new centres. Returns the rows that changed, and their earlier labels."""
+        has_moved = (centers != self.centers).any(axis=1)
+        moved = np.flatnonzero(has_moved)
+        previous, self.centers = self.centers, centers
+        if not len(moved):
+            return moved, self.labels[:0]
+        search = Search(self.tiles, centers)
+        k = len(centers)
+        if k * self.tiles.width >= HEAVY_PRODUCT and len(moved) <= FEW_MOVED * k:
+            unsettled = self._unsettled_by_moved(search, moved, has_moved)
+        else:
+            steps = np.subtract(centers, previous, dtype=np.float64)
+            unsettled = self._unsettled_by_drift(np.sqrt(np.einsum("ij,ij->i", steps, steps)))
+        everything = len(unsettled) > 0.8 * self.tiles.n  # cheaper than gathering most rows
+        before = self.labels.copy() if everything else self.labels[unsettled]
+        search.label(None if everything else unsettled, self.labels, (self.upper, self.others))
+        changed = np.flatnonzero(before != (self.labels if everything else self.labels[unsettled]))
+        return changed if everything else unsettled[changed], before[changed]
+
+    def _unsettled_by_drift(self, drift: np.ndarray) -> np.ndarray:
+        """Hamerly's test: by the triangle inequality, a wide enough lead cannot have been lost."""
+        drift *= 1 + 1e-9
+        farthest = drift.max()
+
+        def test(tile: slice) -> np.ndarray:
+            upper, others = self.upper[tile], self.others[tile]
+            upper += drift.take(self.labels[tile])
+            others -= farthest
+            return np.flatnonzero(~(upper < others)) + tile.start
+
+        return np.concatenate(map_tiles(test, self.tiles.n, BOUND_ROWS))
+
+    def _unsettled_by_moved(
+        self, search: Search, moved: np.ndarray, has_moved: np.ndarray
+    ) -> np.ndarray:
+        """Score the centres that moved; the old bounds still hold for the rest."""
+        scorer = search.scorer.restricted(moved)
+
+        def test(tile: slice) -> np.ndarray:
+            found = bound(scorer, scorer.pack(self.tiles.read(tile)))
+            labels, upper, others = self.labels[tile], self.upper[tile], self.others[tile]
+            own_moved = has_moved[labels]
+            own_leads = moved[found.labels] == labels
+            rivals = search.length(np.where(own_leads, found.others, found.lower))
+            np.minimum(others, rivals, out=others)
+            upper[own_moved] = np.where(own_leads, search.length(found.upper), np.inf)[own_moved]
+            # A centre that stood still already beat all the others that stood still.
+            return np.flatnonzero(~(upper < np.where(own_moved, others, rivals))) + tile.start
+
+        return np.concatenate(
+            map_tiles(test, self.tiles.n, tile_rows(len(moved), self.tiles.width))
+        )

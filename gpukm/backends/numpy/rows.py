@@ -1,0 +1,109 @@
+"""The NumPy backend and its rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of
+from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.distances import distance_tile
+from gpukm.backends.numpy.lloyd import NumpyLloyd
+from gpukm.backends.numpy.search import Search
+from gpukm.backends.numpy.seeding import NumpyPotential
+from gpukm.backends.numpy.threads import CORES, map_tiles
+from gpukm.backends.protocol import Backend, Spread
+
+
+class NumpyBackend:
+    name = "cpu"
+    lookahead = 1
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # The filter overflows on purpose: a NaN or infinite bound sends a row to the re-check.
+        with CORES.borrow(), np.errstate(all="ignore"):
+            yield
+
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "NumpyRows":
+        return NumpyRows(self, DenseTiles(as_numpy(matrix), metric), weights, metric)
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def from_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+
+class NumpyRows:
+    def __init__(
+        self, backend: Backend, tiles: DenseTiles, weights: np.ndarray | None, metric: str
+    ) -> None:
+        self.backend, self.tiles, self.weights, self.metric = backend, tiles, weights, metric
+        self.n, self.d = tiles.n, tiles.d
+        self.center_dtype = center_dtype_for(element_of(tiles.matrix))
+        self._spread: Spread | None = None
+
+    def first_bad_row(self) -> int | None:
+        found = map_tiles(self.tiles.first_bad_row, self.n, 2**19 // self.tiles.width)
+        return next((row for row in found if row is not None), None)
+
+    def directionless(self) -> np.ndarray:
+        affine = self.tiles.affine
+        return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine[:, 1] == 0)
+
+    def reweighted(self, weights: np.ndarray) -> "NumpyRows":
+        return NumpyRows(self.backend, self.tiles, weights, self.metric)
+
+    def spread(self) -> Spread:
+        if self._spread is None:
+            mean, scatter = self.tiles.moments()
+            self._spread = Spread(mean, max(scatter, 0.0) / self.d)
+        return self._spread
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return self.tiles.dense(indices)
+
+    def as_centers(self, indices: np.ndarray) -> np.ndarray:
+        """These rows, in the narrowest float type that holds them exactly."""
+        dtype = self.center_dtype if self.metric == "euclidean" else np.float64
+        return self.take(indices).astype(dtype, copy=False)
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "NumpyRows":
+        tiles = type(self.tiles)(self.tiles.stored(indices), self.metric)
+        return NumpyRows(self.backend, tiles, weights, self.metric)
+
+    def nearest(self, centers: np.ndarray) -> np.ndarray:
+        labels = np.empty(self.n, np.int32)
+        Search(self.tiles, centers).label(None, labels)
+        return labels
+
+    def residuals(self, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.tiles.pair_distances(None, centers, labels)
+
+    def total(self, values: np.ndarray) -> float:
+        return float((values if self.weights is None else values * self.weights).sum())
+
+    def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        scorer = self.tiles.scorer(centers, np.float64)
+        tolerance = 2.0**-24 if dtype == np.float32 else 2.0**-32
+        result = np.empty((self.n, len(centers)), dtype)
+
+        def fill(tile: slice) -> None:
+            squared = distance_tile(self.tiles, tile, centers, scorer, tolerance)
+            if scorer.unit != 1:
+                squared *= scorer.unit
+            if self.metric == "euclidean":
+                np.sqrt(squared, out=result[tile])
+            else:
+                np.divide(self.tiles.with_right_angles(squared, tile), 2, out=result[tile])
+
+        map_tiles(fill, self.n, max(16, 2**19 // (len(centers) + self.tiles.width)))
+        return result
+
+    def start_lloyd(self, centers: np.ndarray, tolerance: float) -> NumpyLloyd:
+        return NumpyLloyd(self, centers)  # nothing is queued here, so nothing needs halting
+
+    def start_seeding(self) -> NumpyPotential:
+        return NumpyPotential(self)

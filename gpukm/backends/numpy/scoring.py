@@ -1,0 +1,127 @@
+"""Squared distances by matrix product, each with a proven bound on its error.
+
+A score plus its row's floor is a lower bound on the distance. Adding the row's and the centre's
+slack makes it an upper bound. docs/numerics.md derives the bound.
+"""
+
+import copy
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+# Covers underflow, in scaled units.
+ABSOLUTE_SLACK = 2.0**-100
+# Up to these sizes, NumPy is faster with one long line per column or per centre.
+FEW_COLUMNS = 24
+FEW_CENTERS = 128
+
+
+class Packed(NamedTuple):
+    """Rows ready to be scored."""
+
+    values: Any
+    floor: np.ndarray
+    slack: np.ndarray
+
+
+class Scorer:
+    """Centres ready to score dense rows in one precision. Distances are in units of `unit`."""
+
+    def __init__(self, centers: np.ndarray, dtype: type = np.float32) -> None:
+        self.dtype = dtype
+        self.by_center = False  # whether scores lie centre by centre, however many there are
+        self.origin = centers.mean(axis=0, dtype=np.float64).astype(centers.dtype)
+        self.scale = scale_for(
+            np.maximum(centers.max(0) - self.origin, self.origin - centers.min(0))
+        )
+        self.unit = self.scale**-2
+        roundings = (3 if dtype is np.float32 else 5) * centers.shape[1] + 24
+        self.error = math.expm1(roundings * float(np.finfo(dtype).eps) / 2)
+        # A column of ones lets the product add each centre's floor, but makes the rows slower to
+        # write. With fewer centres than columns, adding the floor afterwards is cheaper.
+        self.ones_column = len(centers) > centers.shape[1]
+        self._origins = self.origin[None]
+        self.matrix, self.floor, self.slack = self.pack(centers)
+        self.matrix *= -2
+        if self.ones_column:
+            self.matrix[:, -1] = self.floor
+
+    def pack(self, rows: Any) -> Packed:
+        """Centre and scale `rows`."""
+        count, d = rows.shape
+        if self.ones_column and d <= FEW_COLUMNS:
+            values = np.empty((d + 1, count), self.dtype).T
+            rows, origin, out = rows.T, self.origin[:, None], values.T[:d]
+        else:
+            values = np.empty((count, d + self.ones_column), self.dtype)
+            origin, out = self.origin, values[:, :d]
+            if not self.ones_column and d <= 4 * FEW_COLUMNS:
+                origin = self._repeated_origin(count)
+        if self.scale == 1:
+            np.subtract(rows, origin, out=out, dtype=np.result_type(rows, origin, self.dtype))
+        else:
+            np.multiply(np.subtract(rows, origin, dtype=np.float64), self.scale, out=out)
+        values[:, d:] = 1
+        return Packed(values, *self.bounds(np.einsum("ij,ij->i", values[:, :d], values[:, :d])))
+
+    def _repeated_origin(self, count: int) -> np.ndarray:
+        """NumPy subtracts equal shapes in one loop, but starts a new one for each broadcast row."""
+        origins = self._origins
+        if len(origins) < count:
+            origins = self._origins = np.tile(self.origin, (count + 1, 1))
+        return origins[:count]
+
+    def bounds(self, norms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Floor and slack from squared lengths."""
+        margin = norms * self.error
+        margin += ABSOLUTE_SLACK
+        return norms - margin, margin + margin
+
+    def scores(self, rows: Packed, centers: slice = slice(None)) -> np.ndarray:
+        """Shape (rows, centres), in the memory order that `two_lowest` is fastest on."""
+        matrix = self.matrix[centers]
+        if self.by_center or len(matrix) <= FEW_CENTERS:
+            scores = (matrix @ rows.values.T).T
+        else:
+            scores = rows.values @ matrix.T
+        if not self.ones_column:
+            scores += self.floor[centers]
+        return scores
+
+    def restricted(self, centers: np.ndarray) -> Self:
+        """A scorer for only these centres, numbered in the order given."""
+        part = copy.copy(self)
+        part.matrix = self.matrix[centers]
+        part.floor, part.slack = self.floor[centers], self.slack[centers]
+        return part
+
+
+def scale_for(extents: np.ndarray) -> float:
+    """A power of two that keeps squares of values this size well inside float32's range."""
+    exponent = math.frexp(min(float(extents.max()), 1e300))[1]
+    return 1.0 if abs(exponent) <= 24 else 2.0 ** -max(exponent, -400)
+
+
+def lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's lowest score: its column (any one, in a tie) and its value."""
+    count, k = scores.shape
+    if scores.flags.c_contiguous or k > 256:
+        labels = scores.argmin(axis=1)
+        return labels, scores[np.arange(count), labels]
+    by_center = scores.T
+    best = by_center.min(axis=0)
+    marks = np.equal(by_center, best).view(np.uint8)
+    marks *= np.arange(k, dtype=np.uint8)[:, None]
+    return marks.max(axis=0).astype(np.intp), best
+
+
+def two_lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `lowest`, and the second-lowest value. Overwrites the lowest in `scores`."""
+    labels, best = lowest(scores)
+    count = len(labels)
+    if scores.flags.f_contiguous:
+        scores.T.reshape(-1)[labels * count + np.arange(count)] = np.inf
+    else:
+        scores[np.arange(count), labels] = np.inf
+    return labels, best, scores.min(axis=1)

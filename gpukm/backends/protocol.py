@@ -1,0 +1,145 @@
+"""What a backend offers to the algorithms.
+
+Centres, row numbers and random draws cross this boundary as NumPy arrays. Anything with one entry
+per row stays in the backend's own array type until `Backend.to_host` fetches it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+BackendArray = Any
+
+# Squares of values up to this size, times weights and row counts, stay finite in float64.
+LARGEST_VALUE = 1e100
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The unweighted mean of each column, and the mean of the columns' variances."""
+
+    mean: np.ndarray
+    variance: float
+
+
+class LloydStep(NamedTuple):
+    """One update of the centres."""
+
+    shift: float  # the squared distances that the centres moved, summed
+    explained: float  # how far the inertia is below that of one centre at `Spread.mean`
+
+
+class LloydRun(Protocol):
+    """Centres, labels and sums that stay on the backend from one iteration to the next.
+
+    Steps are queued. The queue halts, skipping later steps, when the centres shift by no more than
+    the tolerance or a cluster has no weight; `report` is the only call that waits.
+    """
+
+    labels: BackendArray
+
+    def assign(self) -> None:
+        """Queue labelling the rows and summing them by label."""
+
+    def update(self) -> None:
+        """Queue moving each centre to its cluster's mean."""
+
+    def report(self) -> tuple[list[LloydStep], bool]:
+        """The updates since the last report, and whether an empty cluster stopped the next."""
+
+    def centers(self) -> np.ndarray: ...
+
+    def sums(self) -> np.ndarray:
+        """Shape (k, d + 1): each cluster's weighted sum, then its weight."""
+
+    def resume(self, sums: np.ndarray) -> None:
+        """Run the update that an empty cluster stopped, from these sums."""
+
+    def finish(self, centers: np.ndarray) -> BackendArray:
+        """Exact labels for `centers`, reusing what the run knows of them."""
+
+
+class Potential(Protocol):
+    """Each row's squared distance to its nearest seed (D²), and the prefix sum of weight x D².
+
+    Before the first seed, rows are drawn by weight alone.
+    """
+
+    def lower(self, seeds: np.ndarray) -> float:
+        """Take in the rows numbered `seeds`, and return the new total."""
+
+    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Row numbers, and their D², at these fractions of the prefix sum."""
+
+    def choose(
+        self,
+        proposals: np.ndarray,
+        thresholds: np.ndarray,
+        wanted: int,
+        trials: int,
+        witnesses: np.ndarray,
+        witness_weights: np.ndarray,
+    ) -> np.ndarray:
+        """Pick up to `wanted` seeds from `proposals`, in order, and return their row numbers.
+
+        A proposal is accepted if its D², counting the seeds picked so far, is above its threshold.
+        Of each `trials` accepted, the seed is the one that most lowers the witnesses' weighted D².
+        """
+
+
+class Rows(Protocol):
+    """Weighted rows on one backend, as the metric sees them. Distances are squared Euclidean."""
+
+    backend: "Backend"
+    n: int
+    d: int
+    metric: str
+    center_dtype: np.dtype
+    weights: np.ndarray | None
+
+    def first_bad_row(self) -> int | None:
+        """The first row with a NaN or a value beyond `LARGEST_VALUE`."""
+
+    def directionless(self) -> np.ndarray:
+        """The numbers of the rows that cosine or correlation cannot scale to length 1."""
+
+    def reweighted(self, weights: np.ndarray) -> "Rows":
+        """The same rows, sharing their memory, with other weights."""
+
+    def spread(self) -> Spread: ...
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """These rows on the host, in float64."""
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "Rows": ...
+
+    def nearest(self, centers: np.ndarray) -> BackendArray:
+        """Exact int32 labels."""
+
+    def residuals(self, centers: np.ndarray, labels: BackendArray) -> BackendArray:
+        """Each row's float64 distance to the centre that its label names."""
+
+    def total(self, values: BackendArray) -> float:
+        """The weighted sum of one float64 value per row."""
+
+    def distances(self, centers: np.ndarray, dtype: np.dtype) -> BackendArray:
+        """Shape (n, k), as users see it: Euclidean, or one minus the cosine."""
+
+    def start_lloyd(self, centers: np.ndarray, tolerance: float) -> LloydRun: ...
+
+    def start_seeding(self) -> Potential: ...
+
+
+class Backend(Protocol):
+    name: str  # "cpu" or "cuda:N"
+    lookahead: int  # how many iterations are worth queueing between reports
+
+    def active(self) -> Any:
+        """A context manager that every other call must run inside."""
+
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> Rows: ...
+
+    def to_host(self, array: BackendArray) -> np.ndarray: ...
+
+    def from_host(self, array: np.ndarray) -> BackendArray: ...

@@ -1,0 +1,9 @@
+"""The errors that gpukm adds to Python's own."""
+
+
+class DeviceError(RuntimeError):
+    """The requested GPU cannot be used. The message gives the cause and the remedy."""
+
+
+class DeviceMemoryError(MemoryError):
+    """An array does not fit in GPU memory. The message gives the sizes."""
