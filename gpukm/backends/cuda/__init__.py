@@ -1,0 +1,1 @@
+"""The GPU backend: plans, compiles and launches the files in kernels/."""

@@ -1,0 +1,96 @@
+"""The state of a Lloyd run on the device. Its launches are bound once, then replayed."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.runtime import run
+from gpukm.backends.cuda.status import Fields
+from gpukm.backends.cuda.sums import add_partials, sums_by_label
+from gpukm.backends.protocol import LloydStep
+
+if TYPE_CHECKING:
+    from gpukm.backends.cuda.rows import CudaRows
+
+LOOKAHEAD = 8
+FEW_MOVED = 0.75
+MEAN_IN_FLOAT32, MEAN_IN_FLOAT64, UNIT_DIRECTION = range(3)  # in move_centers.cu
+
+
+def center_rule(rows: "CudaRows") -> int:
+    if rows.metric != "euclidean":
+        return UNIT_DIRECTION
+    return MEAN_IN_FLOAT32 if rows.center_dtype == np.float32 else MEAN_IN_FLOAT64
+
+
+class CudaLloyd:
+    def __init__(self, rows: "CudaRows", centers: np.ndarray, tolerance: float) -> None:
+        runtime, (k, d) = rows.runtime, centers.shape
+        search = rows.search(centers)
+        self.labels, self._centers, self._status = search.labels, search.centers, search.status
+        self._dtype, self._reported = centers.dtype, 0
+        self._sums, self._log = runtime.empty((k, d + 1)), runtime.empty((LOOKAHEAD, 2))
+        self._has_moved, moved = runtime.empty(k, np.int32), runtime.empty(k, np.int32)
+
+        self._label = search.launches((moved, self._has_moved) if search.can_prune else None)
+        if search.fused:
+            partials = runtime.empty((search.fused.blocks, k, d + 1))
+            self._assign = [
+                search.fused_launch(rows.device_weights, partials),
+                add_partials(runtime, partials, None, self._sums, self._status),
+            ]
+        else:
+            self._assign = self._label + sums_by_label(
+                rows.matrix, rows.device_weights, self.labels, self._sums, self._status
+            )
+        common = {
+            "k": k,
+            "changes": runtime.empty((k, 2)),
+            "has_moved": self._has_moved,
+            "status": self._status.array,
+        }
+        self._update = [
+            runtime.spread_over(
+                "move_centers", {}, k * plan.WARP, 128, sums=self._sums, d=d, centers=self._centers,
+                rule=center_rule(rows), mean=runtime.upload(rows.spread().mean), **common,
+            ),
+            runtime.bind(
+                "conclude_step", {}, 1, 256, tolerance=tolerance, most_moved=int(FEW_MOVED * k),
+                moved=moved, log=self._log, log_steps=LOOKAHEAD, **common,
+            ),
+        ]  # fmt: skip
+
+    def assign(self) -> None:
+        run(self._assign)
+
+    def update(self) -> None:
+        run(self._update)
+
+    def report(self) -> tuple[list[LloydStep], bool]:
+        fields, log = self._status.read(), self._log.get().tolist()
+        steps = [LloydStep(*log[step % LOOKAHEAD]) for step in range(self._reported, fields.steps)]
+        self._reported = fields.steps
+        return steps, bool(fields.found_empty)
+
+    def centers(self) -> np.ndarray:
+        return self._centers.get().astype(self._dtype)
+
+    def sums(self) -> np.ndarray:
+        return self._sums.get()
+
+    def resume(self, sums: np.ndarray) -> None:
+        self._sums.set(sums)
+        self._status.write(Fields(steps=self._reported))
+        self.update()
+
+    def finish(self, centers: np.ndarray) -> Any:
+        if not self._reported or not np.array_equal(centers, self.centers()):
+            self._centers.set(np.ascontiguousarray(centers, np.float64))
+            self._status.write(Fields())
+        elif self._has_moved.get().any():
+            self._status.write(self._status.read()._replace(halt=0))
+        else:
+            return self.labels
+        run(self._label)
+        return self.labels

@@ -1,0 +1,90 @@
+"""A dense matrix on the device, and the kernels that read it without any centres."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukm.backends.arrays import center_dtype_for
+from gpukm.backends.cuda.plan import WARP, ceil_div
+from gpukm.backends.cuda.runtime import Runtime
+from gpukm.backends.protocol import LARGEST_VALUE, Spread
+
+
+class Survey(NamedTuple):
+    first_bad_row: int | None
+    spread: Spread
+    extent: float  # the farthest that any value is from its column's mean
+    magnitude: float  # the farthest that any value is from zero
+
+
+class DeviceMatrix:
+    def __init__(self, runtime: Runtime, values: Any, element: str, metric: str) -> None:
+        self.runtime, self.values, self.element, self.metric = runtime, values, element, metric
+        self.n, self.d = values.shape
+        self.affine = None
+        self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric != "euclidean")}
+        self.packed: Any = None  # the fp16 copy, once tensor.py has made and kept one
+        if metric != "euclidean":
+            self.affine = runtime.empty((self.n, 2))
+            runtime.spread_over(
+                "unit_affine", {**self.defines, "UNIT": 0}, self.n, 128,
+                rows=values, n=self.n, d=self.d, subtracts_mean=metric == "correlation",
+                affine=self.affine,
+            )()  # fmt: skip
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What every kernel that builds a `Row` takes."""
+        return {"rows": self.values, "affine": self.affine, "d": self.d}
+
+    @cached_property
+    def survey(self) -> Survey:
+        runtime, n, d = self.runtime, self.n, self.d
+        block_columns = min(WARP, 1 << (d - 1).bit_length())
+        groups = ceil_div(d, block_columns)
+        most_bands = ceil_div(n, 8 * 256 // block_columns)
+        bands = min(most_bands, ceil_div(8 * runtime.limits.processors, groups))
+        partials, bad_row = runtime.empty((bands, d, 4)), runtime.upload([n], np.int64)
+        runtime.bind(
+            "survey_columns", self.defines, (groups, bands), 256,
+            **self.arguments, n=n, block_columns=block_columns, largest_value=LARGEST_VALUE,
+            partials=partials, first_bad_row=bad_row,
+        )()  # fmt: skip
+        sums, squares, lowest, highest = np.moveaxis(partials.get(), 2, 0)
+        first_bad = int(bad_row.get()[0])
+        if first_bad < n:
+            return Survey(first_bad, Spread(np.full(d, np.nan), math.nan), math.nan, math.nan)
+        offsets, lowest, highest = sums.sum(axis=0) / n, lowest.min(axis=0), highest.max(axis=0)
+        mean = self.take(runtime.upload([0], np.int64)).get()[0] + offsets
+        variance = max(0.0, float((squares.sum(axis=0) / n - offsets**2).mean()))
+        extent = float(np.maximum(highest - mean, mean - lowest).max())
+        return Survey(
+            None, Spread(mean, variance), extent, float(max(highest.max(), -lowest.min()))
+        )
+
+    def direct_defines(self, centers: np.ndarray | None) -> dict[str, str | int]:
+        """Adds the type for direct differences from `centers`, or from other rows if None."""
+        fits = self.metric == "euclidean" and center_dtype_for(self.element) == np.float32
+        fits = fits and self.survey.extent > 2.0**-24 and self.survey.magnitude < 2.0**40
+        if fits and centers is not None:
+            fits = np.abs(centers).max() < 2.0**40 and (centers.astype(np.float32) == centers).all()
+        return {**self.defines, "REAL": "float" if fits else "double"}
+
+    def take(self, listed: Any) -> Any:
+        """The listed rows as the metric sees them, in float64."""
+        taken = self.runtime.empty((len(listed), self.d))
+        self.runtime.spread_over(
+            "take_rows", self.defines, taken.size, 256,
+            **self.arguments, listed=listed, count=len(listed), taken=taken,
+        )()  # fmt: skip
+        return taken
+
+    def subset(self, listed: Any) -> "DeviceMatrix":
+        copied = self.runtime.empty((len(listed), self.d), self.values.dtype)
+        self.runtime.spread_over(
+            "copy_rows", self.defines, copied.size, 256,
+            rows=self.values, d=self.d, listed=listed, count=len(listed), copied=copied,
+        )()  # fmt: skip
+        return DeviceMatrix(self.runtime, copied, self.element, self.metric)

@@ -1,0 +1,105 @@
+"""Pure functions from a problem's shape and a card's limits to a launch plan.
+
+The numbers follow from register and shared-memory budgets. None has been tuned on a card.
+"""
+
+from typing import NamedTuple
+
+WARP = 32
+TILE_CENTERS = 128  # in tensor_tile.cuh
+DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
+FUSED_THREADS = 128  # in assign_and_sum.cu
+CLASSES = 8  # in doubts.cuh
+CHUNK_ROWS = 256  # in draw_rows.cu
+SPAN_ROWS = 128
+# From this many multiply-adds a pass, pruning is worth its two extra launches.
+PRUNING_WORK = 2**33
+# Rows packed at a time when the whole fp16 copy is not kept.
+PACKED_CHUNK_BYTES = 2**28
+
+
+class Limits(NamedTuple):
+    capability: int  # 90 for sm_90
+    processors: int
+    shared_bytes: int  # the most that one block may ask for
+
+
+class TensorPlan(NamedTuple):
+    width: int  # d, padded to whole steps
+    warps_down: int
+    depth: int
+    stages: int
+    rows_resident: bool
+
+    @property
+    def threads(self) -> int:
+        """Also the rows in a tile."""
+        return 64 * self.warps_down
+
+    @property
+    def shared_bytes(self) -> int:
+        row_columns = self.width if self.rows_resident else self.stages * self.depth
+        return self.stages * TILE_CENTERS * (2 * self.depth + 4) + 2 * self.threads * row_columns
+
+    @property
+    def defines(self) -> dict[str, int]:
+        return {
+            "WARPS_DOWN": self.warps_down,
+            "DEPTH": self.depth,
+            "STAGES": self.stages,
+            "ROWS_RESIDENT": int(self.rows_resident),
+        }
+
+
+class FusedPlan(NamedTuple):
+    columns: int
+    blocks: int
+    shared_bytes: int
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
+
+
+def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:
+    """The tile shape for the fp16 filter, or None if direct differences should do the work."""
+    if limits.capability < 80 or d <= 8:
+        return None
+    depth = 64 if round_up(d, 32) % 64 == 0 or d > 512 else 32
+    width = round_up(d, depth)
+    # Two blocks on a processor overlap one's argmin with the other's products, which matters most
+    # for short rows. Long rows need the larger tile, or L2 cannot feed the tensor cores.
+    choices = [
+        (TensorPlan(width, 2, depth, 3, True), 2),
+        (TensorPlan(width, 4, depth, 3, True), 1),
+        (TensorPlan(width, 4, depth, 3, False), 1),
+        (TensorPlan(width, 4, 32, 3, False), 1),
+    ]
+    reserved = 4096  # static shared memory, and the driver's share
+    for plan, blocks in choices:
+        if blocks * (plan.shared_bytes + reserved) <= limits.shared_bytes:
+            return plan
+    return None
+
+
+def fused_plan(n: int, d: int, k: int, real_bytes: int, limits: Limits) -> FusedPlan | None:
+    """The plan for labelling and summing in one kernel, or None if the sums do not fit on chip."""
+    columns = d if d <= 4 else round_up(d, 4)
+    shared_bytes = FUSED_THREADS // WARP * k * (d + 1) * 8 + k * columns * real_bytes
+    if d > 32 or shared_bytes > 48 * 1024:
+        return None
+    return FusedPlan(columns, min(ceil_div(n, FUSED_THREADS), 8 * limits.processors), shared_bytes)
+
+
+def sort_chunk_rows(n: int, k: int) -> int:
+    """Rows per warp in the counting sort. Its table, k entries a chunk, stays within 2n + k."""
+    return round_up(max(256, k // 2, ceil_div(n, 4096)), WARP)
+
+
+def lanes_per_row(d: int) -> int:
+    """Lanes that share a row in a memory-bound kernel."""
+    return 1 if d <= 8 else 8 if d <= 64 else WARP

@@ -1,0 +1,127 @@
+"""The CUDA backend and its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends import arrays
+from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.lloyd import LOOKAHEAD, CudaLloyd
+from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.runtime import Runtime
+from gpukm.backends.cuda.search import Search
+from gpukm.backends.cuda.seeding import CudaPotential
+from gpukm.backends.cuda.sources import Defines, storage_dtype
+from gpukm.backends.cuda.sums import chunk_prefix
+from gpukm.backends.protocol import Backend, Spread
+
+
+class CudaBackend:
+    lookahead = LOOKAHEAD
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.name = runtime, f"cuda:{runtime.index}"
+
+    def active(self) -> Any:
+        return self.runtime.active()
+
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "CudaRows":
+        runtime, element = self.runtime, arrays.element_of(matrix)
+        if arrays.gpu_of(matrix) == runtime.index:
+            if arrays.is_torch(matrix):
+                matrix = runtime.cupy.from_dlpack(arrays.torch_bits(matrix))
+            values = runtime.cupy.ascontiguousarray(matrix).view(storage_dtype(element))
+        else:
+            host = arrays.as_numpy(matrix)
+            values = runtime.upload(host["bfloat16"] if element == "bfloat16" else host)
+        return CudaRows(self, DeviceMatrix(runtime, values, element, metric), weights)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return array.get()
+
+    def from_host(self, array: np.ndarray) -> Any:
+        return self.runtime.upload(array)
+
+
+class CudaRows:
+    def __init__(self, backend: Backend, matrix: DeviceMatrix, weights: np.ndarray | None) -> None:
+        self.backend, self.matrix, self.weights = backend, matrix, weights
+        self.runtime, self.n, self.d, self.metric = (
+            matrix.runtime,
+            matrix.n,
+            matrix.d,
+            matrix.metric,
+        )
+        self.center_dtype = arrays.center_dtype_for(matrix.element)
+        self.device_weights = None if weights is None else self.runtime.upload(weights)
+
+    def first_bad_row(self) -> int | None:
+        return self.matrix.survey.first_bad_row
+
+    def directionless(self) -> np.ndarray:
+        affine = self.matrix.affine
+        return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine.get()[:, 1] == 0)
+
+    def reweighted(self, weights: np.ndarray) -> "CudaRows":
+        return CudaRows(self.backend, self.matrix, weights)
+
+    def spread(self) -> Spread:
+        return self.matrix.survey.spread
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return self.matrix.take(self.runtime.upload(indices, np.int64)).get()
+
+    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "CudaRows":
+        return CudaRows(
+            self.backend, self.matrix.subset(self.runtime.upload(indices, np.int64)), weights
+        )
+
+    def search(self, centers: np.ndarray) -> Search:
+        on_device = self.runtime.upload(centers, np.float64)
+        return Search(self.matrix, on_device, self.matrix.direct_defines(centers))
+
+    def nearest(self, centers: np.ndarray) -> Any:
+        return self.search(centers).once()
+
+    def residuals(self, centers: np.ndarray, labels: Any) -> Any:
+        return self.measure(self.runtime.upload(centers, np.float64), labels, None)
+
+    def measure(self, centers: Any, labels: Any, earlier: Any) -> Any:
+        """Residuals from centres on the device. `earlier` ones, if given, are lowered in place."""
+        distances = self.runtime.empty(self.n) if earlier is None else earlier
+        lanes = plan.lanes_per_row(self.d)
+        self.runtime.spread_over(
+            "residuals", {**self.matrix.defines, "LANES": lanes}, self.n * lanes, 256,
+            **self.matrix.arguments, n=self.n, centers=centers, labels=labels,
+            keep_lower=earlier is not None, distances=distances,
+        )()  # fmt: skip
+        return distances
+
+    def total(self, values: Any) -> float:
+        return float(chunk_prefix(self.runtime, values, self.device_weights, self.n)[-1:].get()[0])
+
+    def distances(self, centers: np.ndarray, dtype: np.dtype) -> Any:
+        direct = self.matrix.direct_defines(centers)
+        if dtype == np.float64:
+            direct["REAL"] = "double"
+        table = self.runtime.empty((self.n, len(centers)), dtype)
+        self.tabulate(self.runtime.upload(centers, np.float64), direct, table, None)
+        return table
+
+    def tabulate(self, centers: Any, direct: Defines, table: Any, listed: Any) -> None:
+        """Fill `table`: as users see it, or, for `listed` rows, squared and centre by centre."""
+        k, count = len(centers), self.n if listed is None else len(listed)
+        row_stride, center_stride = (k, 1) if listed is None else (1, count)
+        blocks = plan.ceil_div(count, plan.DIRECT_ROWS) * plan.ceil_div(k, plan.DIRECT_CENTERS)
+        self.runtime.bind(
+            "distance_table", {**direct, "OUT": table.dtype.name}, blocks, 256,
+            **self.matrix.arguments, listed=listed, count=count, centers=centers, k=k,
+            as_reported=listed is None, row_stride=row_stride, center_stride=center_stride,
+            table=table,
+        )()  # fmt: skip
+
+    def start_lloyd(self, centers: np.ndarray, tolerance: float) -> CudaLloyd:
+        return CudaLloyd(self, centers, tolerance)
+
+    def start_seeding(self) -> CudaPotential:
+        return CudaPotential(self)

@@ -1,0 +1,78 @@
+"""Finds the CUDA sources, and reads each kernel's signature from them."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+Defines = Mapping[str, str | int]
+
+_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\(.*\)\n(\w+)\(([^)]*)\)')
+_INCLUDE = re.compile(r'#include "(.+)"')
+_DTYPES = {
+    "int": "int32",
+    "float": "float32",
+    "double": "float64",
+    "index_t": "int64",
+    "half_t": "float16",
+    "bfloat16": "uint16",
+}
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: np.dtype
+    is_pointer: bool
+
+
+def kernel_folder() -> Path:
+    """gpukm/kernels in a wheel; the package's sibling in a checkout."""
+    package = Path(__file__).parents[2]
+    return package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
+
+
+@cache
+def kernels() -> dict[str, tuple[str, str]]:
+    """Each kernel's file and parameter list, by name."""
+    return {
+        name: (path.name, parameters)
+        for path in sorted(kernel_folder().glob("*.cu"))
+        for name, parameters in _KERNEL.findall(path.read_text(encoding="utf-8"))
+    }
+
+
+@cache
+def whole_source(file: str) -> str:
+    """The file with its headers pasted in, since CuPy's disk cache would not see them change."""
+    seen = set()
+
+    def paste(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = (kernel_folder() / name).read_text(encoding="utf-8")
+        return _INCLUDE.sub(lambda match: paste(match[1]), text)
+
+    return paste(file)
+
+
+def options(defines: Defines) -> tuple[str, ...]:
+    return ("-std=c++17", *(f"-D{name}={value}" for name, value in sorted(defines.items())))
+
+
+def storage_dtype(c_type: str) -> np.dtype:
+    """The NumPy type that holds values of a type named in the kernels."""
+    return np.dtype(_DTYPES.get(c_type, c_type))
+
+
+def signature(kernel: str, defines: Defines) -> list[Parameter]:
+    """A type called `row_t` is whatever the define `ROW` says, and so on."""
+    parameters = []
+    for declaration in kernels()[kernel][1].split(","):
+        c_type, name = re.sub(r"\bconst\b|__restrict__|\*", " ", declaration).split()
+        c_type = str(defines.get(c_type.removesuffix("_t").upper(), c_type))
+        parameters.append(Parameter(name, storage_dtype(c_type), "*" in declaration))
+    return parameters

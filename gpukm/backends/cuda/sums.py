@@ -1,0 +1,78 @@
+"""Launches for sums in a fixed order: by label, and over all rows."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.runtime import Launch, Runtime, run
+from gpukm.backends.cuda.status import Status
+
+
+def prefix_sum(runtime: Runtime, values: Any, halt: Any = None) -> tuple[Any, Launch]:
+    prefix = runtime.empty(len(values) + 1, values.dtype)
+    defines = {"VALUE": "double" if values.dtype == np.float64 else "index_t"}
+    return prefix, runtime.bind(
+        "prefix_sum", defines, 1, 256, values=values, count=len(values), prefix=prefix, halt=halt
+    )
+
+
+def chunk_prefix(runtime: Runtime, values: Any, weights: Any, n: int) -> Any:
+    """The prefix sum of weight x value over chunks of rows. Its last entry is the total."""
+    totals = runtime.empty(plan.ceil_div(n, plan.CHUNK_ROWS))
+    sum_chunks = runtime.spread_over(
+        "sum_chunks", {}, len(totals) * plan.WARP, 256,
+        values=values, weights=weights, n=n, chunk_totals=totals,
+    )  # fmt: skip
+    prefix, scan = prefix_sum(runtime, totals)
+    run([sum_chunks, scan])
+    return prefix
+
+
+def sort_by_label(
+    runtime: Runtime, labels: Any, k: int, halt: Any
+) -> tuple[Any, Any, list[Launch]]:
+    """Places in `labels`, in stable label order; where each label starts; and the launches."""
+    n = len(labels)
+    chunk_rows = plan.sort_chunk_rows(n, k)
+    chunks = plan.ceil_div(n, chunk_rows)
+    table, counts = runtime.empty((chunks, k), np.int64), runtime.empty(k, np.int64)
+    ranks, order = runtime.empty(n, np.int32), runtime.empty(n, np.int64)
+    starts, scan = prefix_sum(runtime, counts, halt)
+    common = {"k": k, "table": table, "halt": halt}
+    by_row = {"labels": labels, "ranks": ranks, "n": n, "chunk_rows": chunk_rows, **common}
+    return order, starts, [
+        runtime.spread_over("rank_in_chunks", {}, chunks * plan.WARP, 128, **by_row),
+        runtime.spread_over(
+            "offset_chunks", {}, k * plan.WARP, 128, chunks=chunks, label_counts=counts, **common
+        ),
+        scan,
+        runtime.spread_over("scatter_rows", {}, n, 256, starts=starts, order=order, **by_row),
+    ]  # fmt: skip
+
+
+def add_partials(runtime: Runtime, partials: Any, starts: Any, sums: Any, status: Status) -> Launch:
+    """With no `starts`, `partials` is a stack of arrays shaped like `sums`."""
+    k, d = len(sums), sums.shape[1] - 1
+    return runtime.bind(
+        "add_partials", {}, k * (d // plan.WARP + 1), 256,
+        partials=partials, starts=starts, span_rows=plan.SPAN_ROWS,
+        layers=len(partials) if starts is None else 0, k=k, d=d, sums=sums,
+        found_empty=status.found_empty, halt=status.halt,
+    )  # fmt: skip
+
+
+def sums_by_label(
+    matrix: DeviceMatrix, weights: Any, labels: Any, sums: Any, status: Status
+) -> list[Launch]:
+    runtime, k = matrix.runtime, len(sums)
+    order, starts, sort = sort_by_label(runtime, labels, k, status.halt)
+    spans = plan.ceil_div(matrix.n, plan.SPAN_ROWS)
+    partials = runtime.empty((spans + k, matrix.d + 1))
+    sum_spans = runtime.spread_over(
+        "sum_spans", matrix.defines, spans * (matrix.d + 1), 256,
+        **matrix.arguments, weights=weights, n=matrix.n, labels=labels, order=order, starts=starts,
+        span_rows=plan.SPAN_ROWS, partials=partials, halt=status.halt,
+    )  # fmt: skip
+    return [*sort, sum_spans, add_partials(runtime, partials, starts, sums, status)]

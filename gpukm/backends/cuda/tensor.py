@@ -1,0 +1,125 @@
+"""Launches for the fp16 tensor-core filter, and the packed copies that it reads."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.runtime import Launch
+from gpukm.backends.cuda.status import Status
+
+# The rows' extent is scaled to about this, which leaves room in fp16 both above and below.
+PACKED_EXPONENT = 10
+
+
+class Packed(NamedTuple):
+    values: Any
+    floors: Any
+    slacks: Any
+
+    def as_rows(self) -> dict[str, Any]:
+        return {"rows": self.values, "row_floors": self.floors, "row_slacks": self.slacks}
+
+    def as_centers(self) -> dict[str, Any]:
+        return {"centers": self.values, "center_floors": self.floors, "center_slacks": self.slacks}
+
+
+class TensorFilter:
+    def __init__(self, matrix: DeviceMatrix, tiles: plan.TensorPlan, status: Status) -> None:
+        self.matrix, self.tiles, self.status, self.runtime = matrix, tiles, status, matrix.runtime
+        self.origin = self.runtime.upload(matrix.survey.spread.mean)
+        self.scale = 2.0 ** min(PACKED_EXPONENT - math.frexp(matrix.survey.extent)[1], 400)
+        if matrix.packed is None and self._is_worth_keeping():
+            packed = self.buffers(matrix.n)
+            self._pack_rows(0, matrix.n, packed, None)()
+            matrix.packed = packed
+
+    def _is_worth_keeping(self) -> bool:
+        """A large copy is kept only if there is room, and never of one-byte rows."""
+        size = 2 * self.matrix.n * self.tiles.width
+        has_room = self.matrix.values.dtype.itemsize > 1 and 2 * size < self.runtime.free_bytes()
+        return size <= plan.PACKED_CHUNK_BYTES or has_room
+
+    def buffers(self, count: int) -> Packed:
+        empty = self.runtime.empty
+        values = empty((count, self.tiles.width), np.float16)
+        return Packed(values, empty(count, np.float32), empty(count, np.float32))
+
+    def _pack(self, defines: Any, into: Packed, problems: int, **arguments: Any) -> Launch:
+        blocks = plan.ceil_div(arguments["padded_count"] * plan.WARP, 256)
+        return self.runtime.bind(
+            "pack", defines, (blocks, problems), 256,
+            d=self.matrix.d, width=self.tiles.width, origin=self.origin, scale=self.scale,
+            packed=into.values, floors=into.floors, slacks=into.slacks, **arguments,
+        )  # fmt: skip
+
+    def _pack_rows(self, start: int, count: int, into: Packed, halt: Any) -> Launch:
+        matrix, part = self.matrix, slice(start, start + count)
+        return self._pack(
+            matrix.defines, into, 1,
+            rows=matrix.values[part], affine=None if matrix.affine is None else matrix.affine[part],
+            count=count, padded_count=count, listed=None, listed_count=None, factor=1, halt=halt,
+        )  # fmt: skip
+
+    def pack_centers(
+        self, centers: Any, problems: int = 1, listed: Any = None, listed_count: Any = None
+    ) -> tuple[Packed, Launch]:
+        k = len(centers) // problems
+        padded_k = plan.round_up(k, plan.TILE_CENTERS)
+        packed = self.buffers(problems * padded_k)
+        return packed, self._pack(
+            {"ROW": "float64", "UNIT": 0}, packed, problems,
+            rows=centers, affine=None, count=k, padded_count=padded_k, listed=listed,
+            listed_count=listed_count, factor=-2, halt=self.status.halt,
+        )  # fmt: skip
+
+    def bind(self, kernel: str, count: int, problems: int = 1, /, **arguments: Any) -> Launch:
+        tiles = self.tiles
+        grid = plan.ceil_div(count, tiles.threads), problems
+        return self.runtime.bind(
+            kernel, tiles.defines, grid, tiles.threads, tiles.shared_bytes,
+            width=tiles.width, halt=self.status.halt, **arguments,
+        )  # fmt: skip
+
+    def all_rows(self, centers: Any, problems: int, outputs: dict[str, Any]) -> list[Launch]:
+        """Launches that filter every row, packing them a chunk at a time if no copy is kept."""
+        n, packed_rows = self.matrix.n // problems, self.matrix.packed
+        packed, pack_centers = self.pack_centers(centers, problems)
+        padded_k = len(packed.floors) // problems
+        common = {"listed": None, "listed_count": None, "uppers": None, "others": None, **outputs}
+        if packed_rows is not None:
+            return [pack_centers, self.bind(
+                "nearest_tensor", n, problems, **packed_rows.as_rows(), count=n, first_number=0,
+                **packed.as_centers(), padded_k=padded_k, **common,
+            )]  # fmt: skip
+        launches = [pack_centers]
+        chunk = self.buffers(min(n, max(1, plan.PACKED_CHUNK_BYTES // (2 * self.tiles.width))))
+        for problem in range(problems):
+            own = Packed(*(part[problem * padded_k : (problem + 1) * padded_k] for part in packed))
+            for start in range(0, n, len(chunk.floors)):
+                first, count = problem * n + start, min(len(chunk.floors), n - start)
+                launches.append(self._pack_rows(first, count, chunk, self.status.halt))
+                launches.append(self.bind(
+                    "nearest_tensor", count, **chunk.as_rows(), count=count, first_number=first,
+                    **own.as_centers(), padded_k=padded_k, **common,
+                ))  # fmt: skip
+        return launches
+
+    def pruned(
+        self, centers: Any, moved: Any, has_moved: Any, outputs: dict[str, Any]
+    ) -> list[Launch]:
+        """Launches that score the centres that moved, then filter only the rows that may change."""
+        n, status, empty = self.matrix.n, self.status, self.runtime.empty
+        bounds = {"uppers": empty(n, np.float32), "others": empty(n, np.float32)}
+        unsettled = empty(n, np.int64)
+        packed, pack_moved = self.pack_centers(centers, 1, moved, status.moved_count)
+        score_moved = self.bind(
+            "nearest_moved", n, **self.matrix.packed.as_rows(), n=n, **packed.as_centers(),
+            moved=moved, moved_count=status.moved_count, has_moved=has_moved,
+            labels=outputs["labels"], **bounds, unsettled=unsettled,
+            unsettled_count=status.unsettled_count,
+        )  # fmt: skip
+        listed = {"listed": unsettled, "listed_count": status.unsettled_count}
+        return [pack_moved, score_moved, *self.all_rows(centers, 1, outputs | bounds | listed)]

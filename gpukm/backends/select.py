@@ -1,0 +1,47 @@
+"""Turns a `device` argument into a backend, and never falls back in silence."""
+
+import os
+import re
+import warnings
+from functools import cache
+from typing import Any, NamedTuple
+
+from gpukm.backends.arrays import gpu_of
+from gpukm.backends.cuda import probe
+from gpukm.backends.cuda.rows import CudaBackend
+from gpukm.backends.numpy.rows import NumpyBackend
+from gpukm.backends.protocol import Backend
+from gpukm.errors import DeviceError
+
+
+class Choice(NamedTuple):
+    backend: Backend
+    reason: str
+
+
+def choose_backend(device: str, data: Any = None) -> Choice:
+    """ "auto" and "cuda" mean the GPU that holds `data`, or else the first."""
+    source = "device"
+    if device == "auto" and os.environ.get("GPUKM_DEVICE"):
+        source, device = "GPUKM_DEVICE", os.environ["GPUKM_DEVICE"].strip().lower()
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device))
+    if not match:
+        raise ValueError(f"{source} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if match[0] == "cpu":
+        return Choice(NumpyBackend(), f"{source} is 'cpu'.")
+    runtime, finding = probe.probe(int(match[1] or gpu_of(data) or 0))
+    if runtime is not None:
+        return Choice(CudaBackend(runtime), finding)
+    if match[0] != "auto":
+        raise DeviceError(f"{source} is '{device}', but {finding}")
+    _warn_once_if_gpu_is_present(finding)
+    return Choice(NumpyBackend(), finding)
+
+
+@cache
+def _warn_once_if_gpu_is_present(finding: str) -> None:
+    found = probe.driver()
+    if found and found.gpus:
+        warnings.warn(
+            f"gpukm is running on the CPU although there is a GPU: {finding}", stacklevel=4
+        )

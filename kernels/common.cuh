@@ -1,0 +1,69 @@
+// Index types, and sums whose order is fixed.
+#ifndef GPUKM_COMMON_CUH
+#define GPUKM_COMMON_CUH
+
+#include "ptx.cuh"
+
+typedef long long index_t;
+typedef unsigned short half_t;  // the bits of a float16
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+// Kernels that take `halt` do nothing once it is set, so the host can queue work ahead.
+__device__ __forceinline__ bool halted(const index_t* halt) { return halt != nullptr && *halt != 0; }
+
+__device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
+
+__device__ __forceinline__ index_t global_thread() {
+    return static_cast<index_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+__device__ __forceinline__ index_t grid_threads() {
+    return static_cast<index_t>(gridDim.x) * blockDim.x;
+}
+
+template <typename T>
+__device__ __forceinline__ T lesser(T a, T b) { return b < a ? b : a; }
+
+template <typename T>
+__device__ __forceinline__ T greater(T a, T b) { return b > a ? b : a; }
+
+// The next free place in a list that many threads append to.
+__device__ __forceinline__ index_t claim_place(index_t* count) {
+    return static_cast<index_t>(atomicAdd(reinterpret_cast<unsigned long long*>(count), 1ull));
+}
+
+// The sum over each aligned group of LANES lanes, in every lane of it. The whole warp must call.
+template <int GROUP = WARP, typename T>
+__device__ __forceinline__ T lane_sum(T value) {
+#pragma unroll
+    for (int step = GROUP / 2; step > 0; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+// The sum over the block, in every thread. `scratch` holds one value per warp.
+template <typename T>
+__device__ __forceinline__ T block_sum(T value, T* scratch) {
+    value = lane_sum(value);
+    __syncthreads();  // an earlier call may still be reading
+    if (threadIdx.x % WARP == 0) scratch[threadIdx.x / WARP] = value;
+    __syncthreads();
+    const int lane = threadIdx.x % WARP;
+    return lane_sum(lane < static_cast<int>(blockDim.x) / WARP ? scratch[lane] : T(0));
+}
+
+// Leaves the lowest (distance, centre) pair of the warp in every lane; ties go to the lower centre.
+__device__ __forceinline__ void warp_nearest(double& distance, int& center) {
+#pragma unroll
+    for (int step = WARP / 2; step > 0; step /= 2) {
+        const double other_distance = __shfl_xor_sync(ALL_LANES, distance, step);
+        const int other_center = __shfl_xor_sync(ALL_LANES, center, step);
+        if (other_distance < distance || (other_distance == distance && other_center < center)) {
+            distance = other_distance;
+            center = other_center;
+        }
+    }
+}
+
+#endif

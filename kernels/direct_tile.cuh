@@ -1,0 +1,67 @@
+// Squared distances by direct differences, for a tile of rows and centres.
+//
+// A block owns 128 rows by 64 centres. A thread owns 4 adjacent rows and the 8 centres of one class.
+#ifndef GPUKM_DIRECT_TILE_CUH
+#define GPUKM_DIRECT_TILE_CUH
+
+#include "doubts.cuh"
+#include "rows.cuh"
+
+constexpr int THREADS = 256;
+constexpr int TILE_ROWS = 128;
+constexpr int TILE_CENTERS = 64;
+constexpr int DEPTH = 16;
+constexpr int THREAD_ROWS = 4;
+constexpr int SLOTS = TILE_CENTERS / CLASSES;
+
+static_assert(THREADS * THREAD_ROWS * SLOTS == TILE_ROWS * TILE_CENTERS, "threads cover the tile");
+
+// Padded by two, so that the transposing stores of a warp fall in different banks.
+struct DirectTiles {
+    real_t rows[DEPTH][TILE_ROWS + 2];
+    real_t centers[DEPTH][TILE_CENTERS + 2];
+};
+
+__device__ __forceinline__ int first_thread_row() { return threadIdx.x / CLASSES * THREAD_ROWS; }
+__device__ __forceinline__ int thread_class() { return threadIdx.x % CLASSES; }
+
+// `numbers` names the row on each line of the tile. Centres past `center_count` read as zero.
+__device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SLOTS],
+                                             DirectTiles& tiles, const row_t* rows,
+                                             const double* affine, const index_t* numbers, int d,
+                                             const double* centers, int center_count) {
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r) {
+#pragma unroll
+        for (int slot = 0; slot < SLOTS; ++slot) distances[r][slot] = 0;
+    }
+    for (int first_column = 0; first_column < d; first_column += DEPTH) {
+        __syncthreads();  // the previous step's tiles are free
+        const int depth = threadIdx.x % DEPTH, column = first_column + depth;
+        if (column < d) {
+            for (int line = threadIdx.x / DEPTH; line < TILE_ROWS; line += THREADS / DEPTH) {
+                tiles.rows[depth][line] = Row(rows, affine, numbers[line], d).as<real_t>(column);
+            }
+            for (int line = threadIdx.x / DEPTH; line < TILE_CENTERS; line += THREADS / DEPTH) {
+                const double value = line < center_count ? centers[static_cast<index_t>(line) * d + column] : 0.0;
+                tiles.centers[depth][line] = static_cast<real_t>(value);
+            }
+        }
+        __syncthreads();
+        const int columns = lesser(DEPTH, d - first_column);
+#pragma unroll 4
+        for (int at = 0; at < columns; ++at) {
+#pragma unroll
+            for (int r = 0; r < THREAD_ROWS; ++r) {
+#pragma unroll
+                for (int slot = 0; slot < SLOTS; ++slot) {
+                    const real_t gap = tiles.rows[at][first_thread_row() + r] -
+                                       tiles.centers[at][slot * CLASSES + thread_class()];
+                    distances[r][slot] += gap * gap;
+                }
+            }
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,42 @@
+// Writes every distance between some rows and some centres.
+// direct_tile.cuh says what a block and a thread own.
+//
+// OUT  the table's element type
+#include "direct_tile.cuh"
+
+typedef OUT out_t;
+
+// Covers `count` rows: the first ones, or those that `listed` names. Distances are squared, or
+// as users see them if `as_reported`.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+distance_table(const row_t* __restrict__ rows, const double* __restrict__ affine,
+               const index_t* __restrict__ listed, index_t count, int d,
+               const double* __restrict__ centers, int k, int as_reported, index_t row_stride,
+               index_t center_stride, out_t* __restrict__ table) {
+    __shared__ index_t numbers[TILE_ROWS];
+    __shared__ DirectTiles tiles;
+    const int center_tiles = (k + TILE_CENTERS - 1) / TILE_CENTERS;
+    const index_t first_row = static_cast<index_t>(blockIdx.x / center_tiles) * TILE_ROWS;
+    const int first_center = blockIdx.x % center_tiles * TILE_CENTERS;
+    if (threadIdx.x < TILE_ROWS) {
+        const index_t place = lesser(first_row + threadIdx.x, count - 1);
+        numbers[threadIdx.x] = listed == nullptr ? place : listed[place];
+    }
+
+    real_t distances[THREAD_ROWS][SLOTS];
+    measure_tile(distances, tiles, rows, affine, numbers, d,
+                 centers + static_cast<index_t>(first_center) * d, k - first_center);
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r) {
+        const int line = first_thread_row() + r;
+        const bool has_direction = Row(rows, affine, numbers[line], d).has_direction();
+#pragma unroll
+        for (int slot = 0; slot < SLOTS; ++slot) {
+            const int center = first_center + slot * CLASSES + thread_class();
+            if (first_row + line >= count || center >= k) continue;
+            real_t distance = has_direction ? distances[r][slot] : real_t(RIGHT_ANGLE);
+            if (as_reported) distance = UNIT ? distance / 2 : sqrt(distance);
+            table[(first_row + line) * row_stride + center * center_stride] = static_cast<out_t>(distance);
+        }
+    }
+}

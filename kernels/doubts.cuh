@@ -1,0 +1,51 @@
+// How a filter hands the rows it cannot decide to recheck.cu.
+//
+// Centre j is in class j % CLASSES, and one thread of a filter follows one class of one row. A
+// doubtful row records, for each class, its only candidate, or NO_CANDIDATE, or WHOLE_CLASS.
+#ifndef GPUKM_DOUBTS_CUH
+#define GPUKM_DOUBTS_CUH
+
+#include "common.cuh"
+
+constexpr int CLASSES = 8;
+constexpr int NO_CANDIDATE = -1;
+constexpr int WHOLE_CLASS = -2;
+
+// One row's lowest two scores in each class, laid out so that threads on adjacent rows do not
+// share a bank.
+template <typename T, int ROWS>
+struct ClassScores {
+    T best[CLASSES][ROWS];
+    T second[CLASSES][ROWS];
+    int center[CLASSES][ROWS];
+
+    struct Leader { T best, second; int center; };
+
+    __device__ __forceinline__ Leader leader(int row) const {
+        Leader found = {best[0][row], second[0][row], center[0][row]};
+#pragma unroll
+        for (int c = 1; c < CLASSES; ++c) {
+            const T score = best[c][row];
+            found.second = lesser(lesser(found.second, second[c][row]), greater(found.best, score));
+            if (score < found.best) {
+                found.best = score;
+                found.center = center[c][row];
+            }
+        }
+        return found;
+    }
+
+    __device__ __forceinline__ void record_doubt(int row, T threshold, index_t row_number,
+                                                 index_t* doubt_count, index_t* doubt_rows,
+                                                 int* doubt_candidates) const {
+        const index_t place = claim_place(doubt_count);
+        doubt_rows[place] = row_number;
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) {
+            const int only = best[c][row] > threshold ? NO_CANDIDATE : center[c][row];
+            doubt_candidates[place * CLASSES + c] = second[c][row] > threshold ? only : WHOLE_CLASS;
+        }
+    }
+};
+
+#endif

@@ -1,0 +1,204 @@
+// Scores a tile of packed rows against all packed centres on tensor cores.
+//
+// A block owns TILE_ROWS rows and walks over the centres TILE_CENTERS at a time. A warp owns 64 rows
+// by 64 centres of a tile. A thread owns 8 of those rows and, of each, the 16 centres of one class.
+//
+// WARPS_DOWN     warps along the rows
+// DEPTH          columns copied per pipeline step
+// STAGES         steps in flight
+// ROWS_RESIDENT  1 if the rows stay in shared memory while the centres stream past
+#ifndef GPUKM_TENSOR_TILE_CUH
+#define GPUKM_TENSOR_TILE_CUH
+
+#include "doubts.cuh"
+
+constexpr int TILE_ROWS = 64 * WARPS_DOWN;
+constexpr int TILE_CENTERS = 128;
+constexpr int THREADS = 2 * WARP * WARPS_DOWN;
+constexpr int CHUNKS = DEPTH / 8;  // 16-byte pieces in one line of a tile
+constexpr int LINES_PER_SWEEP = THREADS / CHUNKS;
+constexpr int SLOTS = TILE_CENTERS / CLASSES;  // centres of one class in a tile
+constexpr int THREAD_ROWS = 8;
+
+static_assert(DEPTH == 32 || DEPTH == 64, "the swizzle covers 64- and 128-byte lines");
+static_assert(STAGES >= 2, "one stage is read while another fills");
+static_assert(THREADS == TILE_ROWS, "each thread finishes one row");
+static_assert(TILE_CENTERS % LINES_PER_SWEEP == 0, "every thread copies the same number of chunks");
+
+typedef ClassScores<float, TILE_ROWS> TileScores;
+
+// Where a chunk lives. Any 8 consecutive lines of one chunk cover all 32 banks.
+__device__ __forceinline__ int swizzled(int line, int chunk) {
+    return line * DEPTH + 8 * (chunk ^ (line / (8 / CHUNKS) % CHUNKS));
+}
+
+// The centre that a line of the tile holds. mma gives a thread columns 2t and 2t + 1 of each group
+// of 8; this order makes those the centres of one class.
+__device__ __forceinline__ int center_on_line(int line) {
+    const int center_class = line / 64 * 4 + line % 8 / 2;
+    const int slot = line % 64 / 8 * 2 + line % 2;
+    return slot * CLASSES + center_class;
+}
+
+// Copies tiles into shared memory, one step of DEPTH columns after another.
+struct TilePipeline {
+    half_t* center_stages;
+    float* floor_stages;
+    half_t* row_stages;
+    const half_t* rows;
+    const index_t* row_numbers;
+    const half_t* centers;
+    const float* center_floors;
+    int width, tiles;
+    int tile = 0, step = 0, stage = 0;  // the next copy
+
+    __device__ __forceinline__ TilePipeline(const half_t* rows, const index_t* row_numbers,
+                                            const half_t* centers, const float* center_floors,
+                                            int width, int tiles)
+        : center_stages(reinterpret_cast<half_t*>(dynamic_shared_memory())),
+          floor_stages(reinterpret_cast<float*>(center_stages + STAGES * TILE_CENTERS * DEPTH)),
+          row_stages(reinterpret_cast<half_t*>(floor_stages + STAGES * TILE_CENTERS)),
+          rows(rows), row_numbers(row_numbers), centers(centers), center_floors(center_floors),
+          width(width), tiles(tiles) {}
+
+    __device__ __forceinline__ half_t* center_tile(int at_stage) const {
+        return center_stages + at_stage * TILE_CENTERS * DEPTH;
+    }
+
+    __device__ __forceinline__ half_t* row_tile(int at_step, int at_stage) const {
+        return row_stages + (ROWS_RESIDENT ? at_step : at_stage) * TILE_ROWS * DEPTH;
+    }
+
+    __device__ __forceinline__ void copy_next() {
+        if (tile < tiles) {
+            const int chunk = threadIdx.x % CHUNKS, first_line = threadIdx.x / CHUNKS;
+            const int column = step * DEPTH + chunk * 8;
+            const half_t* from = centers + static_cast<index_t>(tile) * TILE_CENTERS * width + column;
+#pragma unroll
+            for (int sweep = 0; sweep < TILE_CENTERS / LINES_PER_SWEEP; ++sweep) {
+                const int line = first_line + sweep * LINES_PER_SWEEP;
+                copy_16_async(center_tile(stage) + swizzled(line, chunk),
+                              from + center_on_line(line) * width);
+            }
+            if (!ROWS_RESIDENT || tile == 0) {
+#pragma unroll
+                for (int sweep = 0; sweep < TILE_ROWS / LINES_PER_SWEEP; ++sweep) {
+                    const int line = first_line + sweep * LINES_PER_SWEEP;
+                    copy_16_async(row_tile(step, stage) + swizzled(line, chunk),
+                                  rows + row_numbers[line] * width + column);
+                }
+            }
+            if (step == 0 && threadIdx.x < TILE_CENTERS / 4) {
+                copy_16_async(floor_stages + stage * TILE_CENTERS + 4 * threadIdx.x,
+                              center_floors + tile * TILE_CENTERS + 4 * threadIdx.x);
+            }
+            stage = stage + 1 == STAGES ? 0 : stage + 1;
+            if (++step * DEPTH == width) {
+                step = 0;
+                ++tile;
+            }
+        }
+        commit_copies();  // even an empty group, so that every wait counts alike
+    }
+};
+
+// Adds one step's products to a warp's 64 x 64 scores.
+__device__ __forceinline__ void multiply_step(float (&scores)[4][8][4], const half_t* row_tile,
+                                              const half_t* center_tile, int first_row,
+                                              int first_line) {
+    const int lane = threadIdx.x % WARP;
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
+        unsigned a[4][4];
+#pragma unroll
+        for (int down = 0; down < 4; ++down) {
+            load_matrices(a[down], row_tile + swizzled(first_row + 16 * down + lane % 16, chunk + lane / 16));
+        }
+#pragma unroll
+        for (int across = 0; across < 8; across += 2) {
+            unsigned b[4];
+            const int line = first_line + 8 * across + lane % 8 + lane / 16 * 8;
+            load_matrices(b, center_tile + swizzled(line, chunk + lane / 8 % 2));
+#pragma unroll
+            for (int down = 0; down < 4; ++down) {
+                multiply_add(scores[down][across], a[down], b[0], b[1]);
+                multiply_add(scores[down][across + 1], a[down], b[2], b[3]);
+            }
+        }
+    }
+}
+
+// Finds each row's lowest two scores in each class. The result reuses the pipeline's memory.
+// `row_numbers` and `row_floors` are in shared memory, with an entry for every line of the tile.
+__device__ __forceinline__ const TileScores& score_tile(
+    const half_t* rows, const index_t* row_numbers, const float* row_floors, const half_t* centers,
+    const float* center_floors, int center_count, int width) {
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const int first_row = warp / 2 * 64, first_line = warp % 2 * 64;
+    const int center_class = warp % 2 * 4 + lane % 4;
+    const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
+
+    TilePipeline pipeline(rows, row_numbers, centers, center_floors, width, tiles);
+#pragma unroll
+    for (int ahead = 0; ahead < STAGES - 1; ++ahead) pipeline.copy_next();
+
+    // A key is a score's bits with the slot in the lowest four. Keys compare as integers, which
+    // misorders only negative scores, and each of those is a candidate anyway.
+    int best[THREAD_ROWS], second[THREAD_ROWS], best_tile[THREAD_ROWS];
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r) {
+        best[r] = second[r] = __float_as_int(infinity());
+        best_tile[r] = 0;
+    }
+
+    int stage = 0;
+    for (int tile = 0; tile < tiles; ++tile) {
+        float scores[4][8][4];  // [r / 2][slot / 2][r % 2 * 2 + slot % 2]
+        for (int step = 0; step * DEPTH < width; ++step) {
+            wait_for_copies<STAGES - 2>();
+            __syncthreads();  // this stage has landed for all, and the previous one is free
+            pipeline.copy_next();
+            if (step == 0) {
+                const float* floors = pipeline.floor_stages + stage * TILE_CENTERS + center_class;
+#pragma unroll
+                for (int r = 0; r < THREAD_ROWS; ++r) {
+                    const float row_floor = row_floors[first_row + 8 * r + lane / 4];
+#pragma unroll
+                    for (int slot = 0; slot < SLOTS; ++slot) {
+                        scores[r / 2][slot / 2][r % 2 * 2 + slot % 2] = row_floor + floors[slot * CLASSES];
+                    }
+                }
+            }
+            multiply_step(scores, pipeline.row_tile(step, stage), pipeline.center_tile(stage),
+                          first_row, first_line);
+            stage = stage + 1 == STAGES ? 0 : stage + 1;
+        }
+#pragma unroll
+        for (int r = 0; r < THREAD_ROWS; ++r) {
+            const int earlier_best = best[r];
+#pragma unroll
+            for (int slot = 0; slot < SLOTS; ++slot) {
+                const float score = scores[r / 2][slot / 2][r % 2 * 2 + slot % 2];
+                const int key = (__float_as_int(score) & ~(SLOTS - 1)) | slot;
+                second[r] = lesser(second[r], greater(best[r], key));
+                best[r] = lesser(best[r], key);
+            }
+            if (best[r] != earlier_best) best_tile[r] = tile;
+        }
+    }
+
+    __syncthreads();  // every warp has finished with the tiles
+    TileScores& found = *reinterpret_cast<TileScores*>(dynamic_shared_memory());
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r) {
+        const int row = first_row + 8 * r + lane / 4;
+        found.best[center_class][row] = __int_as_float(best[r]);
+        found.second[center_class][row] = __int_as_float(second[r]);
+        found.center[center_class][row] =
+            best_tile[r] * TILE_CENTERS + (best[r] & (SLOTS - 1)) * CLASSES + center_class;
+    }
+    __syncthreads();
+    return found;
+}
+
+#endif
