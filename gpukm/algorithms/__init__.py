@@ -1,0 +1,1 @@
+"""Each algorithm, written once for every backend."""

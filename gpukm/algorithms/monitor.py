@@ -1,0 +1,57 @@
+"""Follows a fit: its history, the caller's callback and the progress bar."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpukm.backends.metric import reported_inertia
+
+
+class Pass(NamedTuple):
+    """One pass over the data, as `history_` and the callback see it."""
+
+    number: int
+    stage: str
+    inertia: float  # a running estimate; only `inertia_` is measured afresh on every row
+    seconds: float
+
+
+class Monitor:
+    def __init__(
+        self,
+        metric: str = "euclidean",
+        callback: Callable[[Pass], Any] | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.metric, self.callback, self.progress = metric, callback, progress
+        self.history: list[Pass] = []
+        self.stopped = False
+        self._started = time.perf_counter()
+        self._bar: Any = None
+        self._stage = ""
+
+    def record(self, stage: str, squared_total: float) -> None:
+        """Note a finished pass. A true result from the callback stops the fit."""
+        inertia = reported_inertia(max(squared_total, 0.0), self.metric)
+        entry = Pass(len(self.history) + 1, stage, inertia, time.perf_counter() - self._started)
+        self.history.append(entry)
+        self.show(stage, entry.number, None, f"inertia {inertia:.6g}")
+        if self.callback is not None and self.callback(entry):
+            self.stopped = True
+
+    def show(self, stage: str, done: int, total: int | None, note: str = "") -> None:
+        if not self.progress:
+            return
+        if stage != self._stage:
+            from tqdm import tqdm
+
+            self.close()
+            unit = " centres" if stage == "seeding" else " passes"
+            self._bar, self._stage = tqdm(desc=stage, total=total, unit=unit, leave=False), stage
+        self._bar.set_postfix_str(note, refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar, self._stage = None, ""

@@ -1,0 +1,1 @@
+"""scikit-learn faces: parameters and fitted attributes, no arithmetic."""
