@@ -1,0 +1,78 @@
+"""One contract, on every backend: NumPy, emulated cards, and a real one under `-m gpu`."""
+
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gpukm
+from gpukm.backends.cuda import plan, probe
+from tests.emulator import EmulatedCuPy
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+REAL_CARD = pytest.param("card", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(autouse=True)
+def _no_device_setting(monkeypatch):
+    monkeypatch.delenv("GPUKM_DEVICE", raising=False)
+
+
+@pytest.fixture
+def install_cupy(monkeypatch):
+    """Makes `import cupy` give the object passed; None makes it fail."""
+
+    def install(module):
+        monkeypatch.setitem(sys.modules, "cupy", module)
+        probe.probe.cache_clear()
+        return module
+
+    yield install
+    probe.probe.cache_clear()
+
+
+@pytest.fixture
+def emulate(install_cupy, monkeypatch):
+    """Installs an emulated card and returns it. Pruning is on, however small the problem."""
+    monkeypatch.setattr(plan, "PRUNING_WORK", 0)
+    return lambda *arguments, **options: install_cupy(EmulatedCuPy(*arguments, **options))._card
+
+
+def _device(request):
+    if request.param == "numpy":
+        return "cpu"
+    if request.param == "card":
+        request.getfixturevalue("monkeypatch").setattr(plan, "PRUNING_WORK", 0)
+    else:
+        request.getfixturevalue("emulate")(int(request.param.removeprefix("sm_")))
+    return "cuda"
+
+
+@pytest.fixture(params=["numpy", "sm_90", REAL_CARD])
+def device(request):
+    return _device(request)
+
+
+@pytest.fixture(params=["numpy", "sm_90", "sm_75", REAL_CARD])
+def any_device(request):
+    """Adds a card that has no tensor-core path."""
+    return _device(request)
+
+
+@pytest.fixture(params=["sm_90", REAL_CARD])
+def cuda(request):
+    """The `cupy` module, emulated or real."""
+    _device(request)
+    return __import__("cupy")
+
+
+def with_centers(centers, device, **parameters):
+    """A model that predicts from exactly these centres."""
+    model = gpukm.KMeans(len(centers), device=device, **parameters)
+    model.cluster_centers_, model.n_features_in_ = np.asarray(centers), np.shape(centers)[1]
+    return model

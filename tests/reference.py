@@ -1,0 +1,51 @@
+"""Slow, obvious float64 k-means. It imports nothing of gpukm."""
+
+import itertools
+
+import numpy as np
+
+
+def squared_distances(X, centers):
+    X, centers = np.asarray(X, np.float64), np.asarray(centers, np.float64)
+    total = np.zeros((len(X), len(centers)))
+    for column in range(X.shape[1]):
+        total += (X[:, column, None] - centers[:, column]) ** 2
+    return total
+
+
+def labels(X, centers):
+    return squared_distances(X, centers).argmin(axis=1)
+
+
+def inertia(X, centers, weights=1.0):
+    return (squared_distances(X, centers).min(axis=1) * weights).sum()
+
+
+def lloyd(X, centers, iterations, weights=None):
+    """The centres after each step, for data on which no cluster empties."""
+    X = np.asarray(X, np.float64)
+    weights = np.ones(len(X)) if weights is None else weights
+    for _ in range(iterations):
+        nearest = labels(X, centers)
+        members = [nearest == cluster for cluster in range(len(centers))]
+        centers = np.array([np.average(X[rows], axis=0, weights=weights[rows]) for rows in members])
+    return centers
+
+
+def seeding_probabilities(X, k, weights, trials=1):
+    """The probability of each sequence of k-means++ seeds."""
+    distances = squared_distances(X, X)
+    found = {(row,): weight / weights.sum() for row, weight in enumerate(weights) if weight}
+    for _ in range(k - 1):
+        longer = {}
+        for seeds, probability in found.items():
+            nearest = distances[list(seeds)].min(axis=0)
+            chances = weights * nearest / (weights @ nearest)
+            for draws in itertools.product(np.flatnonzero(chances).tolist(), repeat=trials):
+                best = min(
+                    draws, key=lambda row, now=nearest: weights @ np.minimum(now, distances[row])
+                )
+                key = (*seeds, best)
+                longer[key] = longer.get(key, 0) + probability * chances[list(draws)].prod()
+        found = longer
+    return found

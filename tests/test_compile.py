@@ -1,0 +1,54 @@
+"""Every kernel compiles with NVRTC for every supported card, with no spills."""
+
+import itertools
+
+import pytest
+
+from gpukm.backends.cuda import plan, sources
+from gpukm.datasets.checks import ELEMENTS
+from tests.emulator import CARDS
+from tests.nvrtc import compile_file
+
+FILES = sorted({file for file, _ in sources.kernels().values()})
+NARROW = {"ROW": "float32", "UNIT": 0, "REAL": "float"}
+WIDE = {"ROW": "float64", "UNIT": 1, "REAL": "double"}
+# The values of each file's own parameters, besides those that describe the rows.
+PARAMETERS = {
+    "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
+    "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
+    "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],
+    "residuals.cu": [{"LANES": 1}, {"LANES": 32}],
+}
+
+
+def variants(file, capability):
+    code = sources.whole_source(file)
+    if "GPUKM_TENSOR_TILE_CUH" in code:
+        limits = plan.Limits(capability, 1, CARDS[capability])
+        plans = {plan.tensor_plan(d, limits) for d in range(9, 1100)} - {None}
+        return [tiles.defines for tiles in {tiles._replace(width=0) for tiles in plans}]
+    rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
+    return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]
+
+
+def assert_compiles(file, defines, capability):
+    _, usage = compile_file(file, defines, capability)
+    assert usage.keys() == {name for name, (home, _) in sources.kernels().items() if home == file}
+    for name, used in usage.items():
+        assert used.registers > 0
+        assert (used.spilled_bytes, used.stack_bytes) == (0, 0), (name, defines)
+
+
+@pytest.mark.parametrize("capability", CARDS)
+def test_every_kernel_on_every_card(capability):
+    for file in FILES:
+        for defines in variants(file, capability):
+            assert_compiles(file, defines, capability)
+
+
+@pytest.mark.parametrize("element", sorted(ELEMENTS - {"float32", "float64"}))
+def test_every_element_type(element):
+    for file in FILES:
+        defines = variants(file, 90)[0]
+        if "ROW" in defines:
+            assert_compiles(file, defines | {"ROW": element}, 90)
