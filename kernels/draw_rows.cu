@@ -30,7 +30,7 @@ draw_rows(const double* __restrict__ values, const double* __restrict__ weights,
     const index_t draw = global_thread();
     if (draw >= draws) return;
     const index_t chunks = (n + CHUNK_ROWS - 1) / CHUNK_ROWS;
-    const double total = prefix[chunks], target = uniforms[draw] * total;
+    const double total = prefix[chunks], target = __dmul_rn(uniforms[draw], total);
 
     index_t low = 0, high = chunks - 1;  // the first chunk that ends past the target, or at the total
     while (low < high) {

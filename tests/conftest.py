@@ -29,11 +29,11 @@ def install_cupy(monkeypatch):
 
     def install(module):
         monkeypatch.setitem(sys.modules, "cupy", module)
-        probe.probe.cache_clear()
+        probe.FINDINGS.clear()
         return module
 
     yield install
-    probe.probe.cache_clear()
+    probe.FINDINGS.clear()
 
 
 @pytest.fixture

@@ -24,9 +24,10 @@ def compile_file(file, defines, capability):
     """The cubin, and what each kernel in it uses. Any warning is a failure."""
     code = sources.whole_source(file).encode()
     program = _checked(nvrtc.nvrtcCreateProgram(code, file.encode(), 0, [], []))
-    # CuPy adds -ftz=true. Without --no-cache, a cached result would come with no report.
-    flags = [*sources.options(defines), f"-arch=sm_{capability}", "-ftz=true", "--no-cache"]
+    # CuPy adds the last two. Without --no-cache, a cached result would come with no report.
+    flags = [*sources.options(defines), f"-arch=sm_{capability}", "--no-cache"]
     flags += ["--ptxas-options=-v", "--diag-suppress=177"]
+    flags += ["-ftz=true", "--device-as-default-execution-space"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
     _checked(nvrtc.nvrtcGetProgramLog(program, log))

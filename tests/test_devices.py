@@ -77,6 +77,21 @@ def test_running_out_of_device_memory_names_the_sizes(emulate):
     assert KMeans(2).fit(X).device_ == "cuda:0"
 
 
+def test_a_full_gpu_is_tried_again(emulate):
+    card = emulate()
+    card.reserve(card.capacity)
+    with pytest.raises(DeviceError, match="full"):
+        KMeans(2, device="cuda").fit(X)
+    card.reserve(-card.capacity)
+    assert KMeans(2).fit(X).device_ == "cuda:0"
+
+
+def test_a_finished_fit_holds_no_device_memory(emulate):
+    card = emulate()
+    model = KMeans(9, random_state=0).fit(blobs(300, 36))
+    assert card.peak > 0 and card.free == card.capacity and model.device_ == "cuda:0"
+
+
 def inertia(seed):
     return KMeans(40, random_state=seed, max_iter=4, device="cpu").fit(blobs(30_000, 8)).inertia_
 

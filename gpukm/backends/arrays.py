@@ -43,7 +43,7 @@ def center_dtype_for(element: str) -> np.dtype:
 
 def torch_bits(tensor: Any) -> Any:
     """The tensor's memory, with no gradient, in a type that NumPy and CuPy both have."""
-    tensor = tensor.detach()
+    tensor = tensor.detach().resolve_neg()
     return tensor.view(sys.modules["torch"].int16) if element_of(tensor) == "bfloat16" else tensor
 
 

@@ -98,6 +98,9 @@ class Rows(Protocol):
     center_dtype: np.dtype
     weights: np.ndarray | None
 
+    def close(self) -> None:
+        """Let go of the rows' memory."""
+
     def first_bad_row(self) -> int | None:
         """The first row with a NaN or a value beyond `LARGEST_VALUE`."""
 

@@ -23,3 +23,4 @@ def resident_rows(
         if bad is not None:
             raise bad_row_error(name, bad, arrays.widen_bfloat16(arrays.as_numpy(matrix[bad])))
         yield rows
+        rows.close()

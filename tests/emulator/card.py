@@ -114,7 +114,7 @@ class EmulatedCuPy:
         return RawKernel(self._card, code, name, options)
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=lambda: 0)
+        return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
 
     def empty(self, shape, dtype):
         shape = shape if isinstance(shape, tuple) else (shape,)

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
@@ -11,7 +10,9 @@ import numpy as np
 from gpukm.backends.cuda.runtime import Runtime
 from gpukm.backends.cuda.sums import chunk_prefix
 
-OLDEST_CAPABILITY = 70  # the first with __match_any_sync
+OLDEST_CAPABILITY = 75  # the oldest that CUDA 13 compiles for
+
+BUSY_CODES = ("MemoryAllocation", "OUT_OF_MEMORY", "DevicesUnavailable")
 
 
 class Driver(NamedTuple):
@@ -37,9 +38,24 @@ def driver() -> Driver | None:
     return Driver(gpus.value, version.value // 1000)
 
 
-@cache
+FINDINGS: dict[int, Probe] = {}
+
+
 def probe(index: int) -> Probe:
     """Run a kernel on GPU `index` and check its answer: importing CuPy proves nothing."""
+    if index not in FINDINGS:
+        try:
+            FINDINGS[index] = _try_gpu(index)
+        except _Busy:  # this may pass, so it is not remembered
+            return Probe(None, f"cuda:{index} is full or held by another process; see nvidia-smi.")
+    return FINDINGS[index]
+
+
+class _Busy(Exception):
+    pass
+
+
+def _try_gpu(index: int) -> Probe:
     try:
         cupy = import_module("cupy")
     except Exception as error:
@@ -59,11 +75,13 @@ def probe(index: int) -> Probe:
         runtime = Runtime(cupy, index)
         capability = runtime.limits.capability
         if capability < OLDEST_CAPABILITY:
-            return Probe(None, f"cuda:{index} is sm_{capability}; gpukm needs sm_70 or later.")
+            return Probe(None, f"cuda:{index} is sm_{capability}; gpukm needs sm_75 or later.")
         with runtime.active():
             answer = chunk_prefix(runtime, runtime.upload(np.arange(1000.0)), None, 1000).get()[-1]
         name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
     except Exception as error:
+        if isinstance(error, MemoryError) or any(code in str(error) for code in BUSY_CODES):
+            raise _Busy from error
         return _failed(f"a test kernel cannot be compiled or run ({_brief(error)})")
     if answer != 999 * 1000 / 2:
         return _failed("a test kernel gave a wrong answer")

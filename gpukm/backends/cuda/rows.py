@@ -29,7 +29,8 @@ class CudaBackend:
         runtime, element = self.runtime, arrays.element_of(matrix)
         if arrays.gpu_of(matrix) == runtime.index:
             if arrays.is_torch(matrix):
-                matrix = runtime.cupy.from_dlpack(arrays.torch_bits(matrix))
+                # No stream to wait for: `active` has waited for the whole device.
+                matrix = runtime.cupy.from_dlpack(arrays.torch_bits(matrix).__dlpack__(stream=-1))
             values = runtime.cupy.ascontiguousarray(matrix).view(storage_dtype(element))
         else:
             host = arrays.as_numpy(matrix)
@@ -54,6 +55,9 @@ class CudaRows:
         )
         self.center_dtype = arrays.center_dtype_for(matrix.element)
         self.device_weights = None if weights is None else self.runtime.upload(weights)
+
+    def close(self) -> None:
+        del self.matrix, self.device_weights
 
     def first_bad_row(self) -> int | None:
         return self.matrix.survey.first_bad_row

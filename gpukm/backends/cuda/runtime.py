@@ -16,6 +16,7 @@ Launch = Callable[[], None]
 Shape = int | tuple[int, ...]
 
 UPLOAD_BYTES = 2**26
+KEPT_BYTES = 2**30
 NULL = np.uint64(0)
 
 
@@ -39,6 +40,9 @@ class Runtime:
             except self.cupy.cuda.memory.OutOfMemoryError as error:
                 raise DeviceMemoryError(f"cuda:{self.index}: {error}") from error
             device.synchronize()
+            pool = self.cupy.get_default_memory_pool()
+            if pool.free_bytes() > KEPT_BYTES:  # torch and others cannot use CuPy's idle memory
+                pool.free_all_blocks()
 
     def free_bytes(self) -> int:
         pooled = self.cupy.get_default_memory_pool().free_bytes()
@@ -53,7 +57,8 @@ class Runtime:
             raise DeviceMemoryError(
                 f"cuda:{self.index} has {self.free_bytes() / 1e6:,.1f} MB free, but an array of "
                 f"{' x '.join(f'{size:,}' for size in sizes)} {np.dtype(dtype)} values needs "
-                f"{needed / 1e6:,.1f} MB. Use a narrower type, fewer rows, or device='cpu'."
+                f"{needed / 1e6:,.1f} MB. Free what other libraries cache (such as with "
+                "torch.cuda.empty_cache()), or use a narrower type, fewer rows or device='cpu'."
             ) from error
 
     def upload(self, host: Any, dtype: Any = None) -> Any:

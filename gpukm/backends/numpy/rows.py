@@ -45,6 +45,9 @@ class NumpyRows:
         self.center_dtype = center_dtype_for(element_of(tiles.matrix))
         self._spread: Spread | None = None
 
+    def close(self) -> None:
+        del self.tiles
+
     def first_bad_row(self) -> int | None:
         found = map_tiles(self.tiles.first_bad_row, self.n, 2**19 // self.tiles.width)
         return next((row for row in found if row is not None), None)
