@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Loaded on first use: the command line never needs scikit-learn, which is slow to import.
 _HOMES = {
     "KMeans": "estimators.kmeans",
+    "MiniBatchKMeans": "estimators.minibatch",
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
     "DeviceError": "errors",

@@ -6,10 +6,10 @@ constexpr int WARPS = 8;
 
 // Partials lie as sum_spans.cu writes them or, with no `starts`, as `layers` whole sets of sums.
 // Sets *found_empty, if given, when a cluster has no weight.
-extern "C" __global__ void __launch_bounds__(WARPS * WARP)
-add_partials(const double* __restrict__ partials, const index_t* __restrict__ starts, int span_rows,
-             int layers, int k, int d, double* __restrict__ sums, index_t* found_empty,
-             const index_t* halt) {
+extern "C" __global__ void __launch_bounds__(WARPS* WARP)
+    add_partials(const double* __restrict__ partials, const index_t* __restrict__ starts,
+                 int span_rows, int layers, int k, int d, double* __restrict__ sums,
+                 index_t* found_empty, const index_t* halt) {
     __shared__ double warp_totals[WARPS][WARP];
     if (halted(halt)) return;
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
@@ -27,7 +27,8 @@ add_partials(const double* __restrict__ partials, const index_t* __restrict__ st
     double total = 0.0;
     if (column <= d) {
 #pragma unroll 4
-        for (index_t i = warp; i < count; i += WARPS) total += partials[(first + i * stride) * (d + 1) + column];
+        for (index_t i = warp; i < count; i += WARPS)
+            total += partials[(first + i * stride) * (d + 1) + column];
     }
     warp_totals[warp][lane] = total;
     __syncthreads();

@@ -24,10 +24,10 @@ __device__ __forceinline__ int exact_label(const Row& row, int d, const double* 
 
 // With no `partials`, it only labels.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-assign_and_sum(const row_t* __restrict__ rows, const double* __restrict__ affine,
-               const double* __restrict__ weights, index_t n, int d,
-               const double* __restrict__ centers, int k, int* __restrict__ labels,
-               double* __restrict__ partials, const index_t* halt) {
+    assign_and_sum(const row_t* __restrict__ rows, const double* __restrict__ affine,
+                   const double* __restrict__ weights, index_t n, int d,
+                   const double* __restrict__ centers, int k, int* __restrict__ labels,
+                   double* __restrict__ partials, const index_t* halt) {
     if (halted(halt)) return;
     const int lane = threadIdx.x % WARP, cells = k * (d + 1);
     double* sums = reinterpret_cast<double*>(dynamic_shared_memory());
@@ -36,7 +36,8 @@ assign_and_sum(const row_t* __restrict__ rows, const double* __restrict__ affine
     for (int i = threadIdx.x; i < WARPS * cells; i += THREADS) sums[i] = 0.0;
     for (int i = threadIdx.x; i < k * COLUMNS; i += THREADS) {
         const int column = i % COLUMNS;
-        near_centers[i] = column < d ? static_cast<real_t>(centers[i / COLUMNS * d + column]) : real_t(0);
+        near_centers[i] =
+            column < d ? static_cast<real_t>(centers[i / COLUMNS * d + column]) : real_t(0);
     }
     __syncthreads();
 

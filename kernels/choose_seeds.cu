@@ -9,10 +9,10 @@ constexpr int THREADS = 512;
 constexpr int WARPS = THREADS / WARP;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-choose_seeds(const double* __restrict__ table, const index_t* __restrict__ targets, int proposals,
-             int target_count, const double* __restrict__ row_distances,
-             const double* __restrict__ thresholds, const double* __restrict__ witness_weights,
-             int wanted, int trials, double* nearest, index_t* __restrict__ seeds) {
+    choose_seeds(const double* __restrict__ table, const index_t* __restrict__ targets,
+                 int proposals, int target_count, const double* __restrict__ row_distances,
+                 const double* __restrict__ thresholds, const double* __restrict__ witness_weights,
+                 int wanted, int trials, double* nearest, index_t* __restrict__ seeds) {
     __shared__ unsigned passing[WARPS];
     __shared__ double scratch[WARPS];
     for (int target = threadIdx.x; target < target_count; target += THREADS) {
@@ -25,7 +25,8 @@ choose_seeds(const double* __restrict__ table, const index_t* __restrict__ targe
     while (chosen < wanted && position < proposals) {
         __syncthreads();  // `nearest` is up to date, and `passing` is free
         const int window = position, own = window + threadIdx.x;
-        const unsigned votes = __ballot_sync(ALL_LANES, own < proposals && nearest[own] > thresholds[own]);
+        const unsigned votes =
+            __ballot_sync(ALL_LANES, own < proposals && nearest[own] > thresholds[own]);
         if (threadIdx.x % WARP == 0) passing[threadIdx.x / WARP] = votes;
         __syncthreads();
 
@@ -37,8 +38,10 @@ choose_seeds(const double* __restrict__ table, const index_t* __restrict__ targe
                 if (trials > 1) {
                     const double* distances = table + static_cast<index_t>(proposal) * target_count;
 #pragma unroll 4
-                    for (int target = proposals + threadIdx.x; target < target_count; target += THREADS) {
-                        potential += witness_weights[target - proposals] * lesser(nearest[target], distances[target]);
+                    for (int target = proposals + threadIdx.x; target < target_count;
+                         target += THREADS) {
+                        potential += witness_weights[target - proposals] *
+                                     lesser(nearest[target], distances[target]);
                     }
                     potential = block_sum(potential, scratch);
                 }

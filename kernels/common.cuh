@@ -11,7 +11,9 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 // Kernels that take `halt` do nothing once it is set, so the host can queue work ahead.
-__device__ __forceinline__ bool halted(const index_t* halt) { return halt != nullptr && *halt != 0; }
+__device__ __forceinline__ bool halted(const index_t* halt) {
+    return halt != nullptr && *halt != 0;
+}
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
@@ -24,10 +26,14 @@ __device__ __forceinline__ index_t grid_threads() {
 }
 
 template <typename T>
-__device__ __forceinline__ T lesser(T a, T b) { return b < a ? b : a; }
+__device__ __forceinline__ T lesser(T a, T b) {
+    return b < a ? b : a;
+}
 
 template <typename T>
-__device__ __forceinline__ T greater(T a, T b) { return b > a ? b : a; }
+__device__ __forceinline__ T greater(T a, T b) {
+    return b > a ? b : a;
+}
 
 // The next free place in a list that many threads append to.
 __device__ __forceinline__ index_t claim_place(index_t* count) {
@@ -38,7 +44,19 @@ __device__ __forceinline__ index_t claim_place(index_t* count) {
 template <int GROUP = WARP, typename T>
 __device__ __forceinline__ T lane_sum(T value) {
 #pragma unroll
-    for (int step = GROUP / 2; step > 0; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    for (int step = GROUP / 2; step > 0; step /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+// The sum over this lane and all lower ones. The whole warp must call.
+template <typename T>
+__device__ __forceinline__ T lane_prefix(T value) {
+#pragma unroll
+    for (int step = 1; step < WARP; step *= 2) {
+        const T lower = __shfl_up_sync(ALL_LANES, value, step);
+        if (static_cast<int>(threadIdx.x) % WARP >= step) value += lower;
+    }
     return value;
 }
 

@@ -1,6 +1,7 @@
 // Squared distances by direct differences, for a tile of rows and centres.
 //
-// A block owns 128 rows by 64 centres. A thread owns 4 adjacent rows and the 8 centres of one class.
+// A block owns 128 rows by 64 centres. A thread owns 4 adjacent rows and the 8 centres of one
+// class.
 #ifndef GPUKM_DIRECT_TILE_CUH
 #define GPUKM_DIRECT_TILE_CUH
 
@@ -43,7 +44,8 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
                 tiles.rows[depth][line] = Row(rows, affine, numbers[line], d).as<real_t>(column);
             }
             for (int line = threadIdx.x / DEPTH; line < TILE_CENTERS; line += THREADS / DEPTH) {
-                const double value = line < center_count ? centers[static_cast<index_t>(line) * d + column] : 0.0;
+                const double value =
+                    line < center_count ? centers[static_cast<index_t>(line) * d + column] : 0.0;
                 tiles.centers[depth][line] = static_cast<real_t>(value);
             }
         }
@@ -62,6 +64,48 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
             }
         }
     }
+}
+
+// Finds each row's lowest two distances in each class, times the centres' `factors` if given.
+__device__ __forceinline__ void search_tile(ClassScores<real_t, TILE_ROWS>& found,
+                                            DirectTiles& tiles, const row_t* rows,
+                                            const double* affine, const index_t* numbers, int d,
+                                            const double* centers, const float* factors, int k) {
+    real_t best[THREAD_ROWS], second[THREAD_ROWS];
+    int best_center[THREAD_ROWS];
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r) {
+        best[r] = second[r] = infinity();
+        best_center[r] = 0;
+    }
+    for (int first = 0; first < k; first += TILE_CENTERS) {
+        real_t distances[THREAD_ROWS][SLOTS];
+        measure_tile(distances, tiles, rows, affine, numbers, d,
+                     centers + static_cast<index_t>(first) * d, k - first);
+#pragma unroll
+        for (int slot = 0; slot < SLOTS; ++slot) {
+            const int center = first + slot * CLASSES + thread_class();
+            if (center >= k) continue;
+            const real_t factor = factors == nullptr ? 1.0f : factors[center];
+#pragma unroll
+            for (int r = 0; r < THREAD_ROWS; ++r) {
+                const real_t distance =
+                    factors == nullptr ? distances[r][slot] : distances[r][slot] * factor;
+                second[r] = lesser(second[r], greater(best[r], distance));
+                if (distance < best[r]) {
+                    best[r] = distance;
+                    best_center[r] = center;
+                }
+            }
+        }
+    }
+#pragma unroll
+    for (int r = 0; r < THREAD_ROWS; ++r) {
+        found.best[thread_class()][first_thread_row() + r] = best[r];
+        found.second[thread_class()][first_thread_row() + r] = second[r];
+        found.center[thread_class()][first_thread_row() + r] = best_center[r];
+    }
+    __syncthreads();
 }
 
 #endif

@@ -9,10 +9,10 @@ typedef OUT out_t;
 // Covers `count` rows: the first ones, or those that `listed` names. Distances are squared, or
 // as users see them if `as_reported`.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-distance_table(const row_t* __restrict__ rows, const double* __restrict__ affine,
-               const index_t* __restrict__ listed, index_t count, int d,
-               const double* __restrict__ centers, int k, int as_reported, index_t row_stride,
-               index_t center_stride, out_t* __restrict__ table) {
+    distance_table(const row_t* __restrict__ rows, const double* __restrict__ affine,
+                   const index_t* __restrict__ listed, index_t count, int d,
+                   const double* __restrict__ centers, int k, int as_reported, index_t row_stride,
+                   index_t center_stride, out_t* __restrict__ table) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ DirectTiles tiles;
     const int center_tiles = (k + TILE_CENTERS - 1) / TILE_CENTERS;
@@ -36,7 +36,8 @@ distance_table(const row_t* __restrict__ rows, const double* __restrict__ affine
             if (first_row + line >= count || center >= k) continue;
             real_t distance = has_direction ? distances[r][slot] : real_t(RIGHT_ANGLE);
             if (as_reported) distance = UNIT ? distance / 2 : sqrt(distance);
-            table[(first_row + line) * row_stride + center * center_stride] = static_cast<out_t>(distance);
+            table[(first_row + line) * row_stride + center * center_stride] =
+                static_cast<out_t>(distance);
         }
     }
 }

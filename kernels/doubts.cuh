@@ -19,7 +19,10 @@ struct ClassScores {
     T second[CLASSES][ROWS];
     int center[CLASSES][ROWS];
 
-    struct Leader { T best, second; int center; };
+    struct Leader {
+        T best, second;
+        int center;
+    };
 
     __device__ __forceinline__ Leader leader(int row) const {
         Leader found = {best[0][row], second[0][row], center[0][row]};
@@ -33,6 +36,15 @@ struct ClassScores {
             }
         }
         return found;
+    }
+
+    // For training, which takes the leader on trust.
+    __device__ __forceinline__ void report(int row, index_t place, int* labels,
+                                           double* scores) const {
+        const Leader found = leader(row);
+        labels[place] = found.center;
+        scores[2 * place] = found.best;
+        scores[2 * place + 1] = found.second;
     }
 
     __device__ __forceinline__ void record_doubt(int row, T threshold, index_t row_number,

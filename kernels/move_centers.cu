@@ -7,11 +7,11 @@ enum { HALT, FOUND_EMPTY, STEPS, MOVED_COUNT, UNSETTLED_COUNT, DOUBT_COUNT };
 enum { MEAN_IN_FLOAT32, MEAN_IN_FLOAT64, UNIT_DIRECTION };
 
 // A warp owns a cluster. `changes` receives its squared shift and the inertia that it explains.
-extern "C" __global__ void __launch_bounds__(128)
-move_centers(const double* __restrict__ sums, int k, int d, int rule,
-             const double* __restrict__ mean, double* __restrict__ centers,
-             double* __restrict__ changes, int* __restrict__ has_moved,
-             const index_t* __restrict__ status) {
+extern "C" __global__ void __launch_bounds__(128, 6)
+    move_centers(const double* __restrict__ sums, int k, int d, int rule, double stride,
+                 const double* __restrict__ mean, double* __restrict__ centers,
+                 double* __restrict__ changes, int* __restrict__ has_moved,
+                 const index_t* __restrict__ status) {
     const index_t cluster = global_thread() / WARP;
     if (status[HALT] || status[FOUND_EMPTY] || cluster >= k) return;
     const int lane = threadIdx.x % WARP;
@@ -24,11 +24,22 @@ move_centers(const double* __restrict__ sums, int k, int d, int rule,
         for (int column = lane; column < d; column += WARP) length += sum[column] * sum[column];
         divisor = sqrt(lane_sum(length));
     }
+    auto target = [&](int column) {
+        const double mean_value = divisor > 0.0 ? sum[column] / divisor : center[column];
+        return stride == 1.0 ? mean_value : center[column] + stride * (mean_value - center[column]);
+    };
+    double overshot_length = 1.0;
+    if (rule == UNIT_DIRECTION && stride != 1.0) {
+        double length = 0.0;
+        for (int column = lane; column < d; column += WARP)
+            length += target(column) * target(column);
+        overshot_length = sqrt(lane_sum(length));
+    }
     double shift = 0.0, explained = 0.0;
     bool differs = false;
     for (int column = lane; column < d; column += WARP) {
         const double before = center[column];
-        double after = divisor > 0.0 ? sum[column] / divisor : before;
+        double after = target(column) / overshot_length;
         if (rule == MEAN_IN_FLOAT32) after = float_to_double(double_to_float(after));
         center[column] = after;
         differs |= after != before;
@@ -46,10 +57,10 @@ move_centers(const double* __restrict__ sums, int k, int d, int rule,
 
 // One block. Logs the step, and lists the centres that moved unless there are over `most_moved`.
 // A negative count tells the next search to cover everything.
-extern "C" __global__ void __launch_bounds__(256)
-conclude_step(const double* __restrict__ changes, const int* __restrict__ has_moved, int k,
-              double tolerance, int most_moved, int* __restrict__ moved, double* __restrict__ log,
-              int log_steps, index_t* status) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    conclude_step(const double* __restrict__ changes, const int* __restrict__ has_moved, int k,
+                  double tolerance, int most_moved, index_t* __restrict__ moved,
+                  double* __restrict__ log, int log_steps, index_t* status) {
     __shared__ double scratch[256 / WARP];
     __shared__ index_t moved_count;
     const bool is_stopped = status[HALT] || status[FOUND_EMPTY];

@@ -1,17 +1,18 @@
-// Scores every row against only the centres that moved, and lists the rows whose label might change.
-// tensor_tile.cuh says what a block, a warp and a thread own.
+// Scores every row against only the centres that moved, and lists the rows whose label might
+// change. tensor_tile.cuh says what a block, a warp and a thread own.
 #include "tensor_tile.cuh"
 
-// `uppers` bounds each row's distance to its own centre from above, and `others` its distance to any
-// other from below. Both still hold for the centres that stood still.
+// `uppers` bounds each row's distance to its own centre from above, and `others` its distance to
+// any other from below. Both still hold for the centres that stood still.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
-nearest_moved(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
-              const float* __restrict__ row_slacks, index_t n, int width,
-              const half_t* __restrict__ centers, const float* __restrict__ center_floors,
-              const float* __restrict__ center_slacks, const int* __restrict__ moved,
-              const index_t* __restrict__ moved_count, const int* __restrict__ has_moved,
-              const int* __restrict__ labels, float* __restrict__ uppers, float* __restrict__ others,
-              index_t* __restrict__ unsettled, index_t* unsettled_count, const index_t* halt) {
+    nearest_moved(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
+                  const float* __restrict__ row_slacks, index_t n, int width,
+                  const half_t* __restrict__ centers, const float* __restrict__ center_floors,
+                  const float* __restrict__ center_slacks, const index_t* __restrict__ moved,
+                  const index_t* __restrict__ moved_count, const int* __restrict__ has_moved,
+                  const int* __restrict__ labels, float* __restrict__ uppers,
+                  float* __restrict__ others, index_t* __restrict__ unsettled,
+                  index_t* unsettled_count, const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ float floors[TILE_ROWS];
     if (halted(halt) || *moved_count <= 0) return;
@@ -21,8 +22,8 @@ nearest_moved(const half_t* __restrict__ rows, const float* __restrict__ row_flo
     floors[threadIdx.x] = row_floors[row];
     __syncthreads();
 
-    const TileScores& found = score_tile(rows, numbers, floors, centers, center_floors,
-                                         static_cast<int>(*moved_count), width);
+    const TileScores& found = score_tile<false>(rows, numbers, floors, centers, center_floors,
+                                                nullptr, static_cast<int>(*moved_count), width);
     if (global_thread() >= n) return;
 
     const auto leader = found.leader(threadIdx.x);
@@ -32,6 +33,7 @@ nearest_moved(const half_t* __restrict__ rows, const float* __restrict__ row_flo
     others[row] = lesser(others[row], rivals);
     if (own_leads) uppers[row] = leader.best + row_slacks[row] + center_slacks[leader.center];
     // A centre that stood still already beat all the others that stood still.
-    const bool is_settled = has_moved[label] ? own_leads && uppers[row] < others[row] : uppers[row] < rivals;
+    const bool is_settled =
+        has_moved[label] ? own_leads && uppers[row] < others[row] : uppers[row] < rivals;
     if (!is_settled) unsettled[claim_place(unsettled_count)] = row;
 }

@@ -5,14 +5,15 @@
 // Covers `count` rows of each problem, or the *listed_count that `listed` names if that is not
 // negative. `uppers` and `others`, if given, receive bounds for nearest_moved.cu.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
-nearest_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
-               const float* __restrict__ row_slacks, index_t count, index_t first_number, int width,
-               const index_t* __restrict__ listed, const index_t* __restrict__ listed_count,
-               const half_t* __restrict__ centers, const float* __restrict__ center_floors,
-               const float* __restrict__ center_slacks, int padded_k, int* __restrict__ labels,
-               float* __restrict__ uppers, float* __restrict__ others, index_t* doubt_count,
-               index_t* __restrict__ doubt_rows, int* __restrict__ doubt_candidates,
-               const index_t* halt) {
+    nearest_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
+                   const float* __restrict__ row_slacks, index_t count, index_t first_number,
+                   int width, const index_t* __restrict__ listed,
+                   const index_t* __restrict__ listed_count, const half_t* __restrict__ centers,
+                   const float* __restrict__ center_floors, const float* __restrict__ center_slacks,
+                   int padded_k, int* __restrict__ labels, float* __restrict__ uppers,
+                   float* __restrict__ others, index_t* doubt_count,
+                   index_t* __restrict__ doubt_rows, int* __restrict__ doubt_candidates,
+                   const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ float floors[TILE_ROWS];
     if (halted(halt)) return;
@@ -27,8 +28,9 @@ nearest_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_fl
     __syncthreads();
 
     const index_t first_center = static_cast<index_t>(blockIdx.y) * padded_k;
-    const TileScores& found = score_tile(rows, numbers, floors, centers + first_center * width,
-                                         center_floors + first_center, padded_k, width);
+    const TileScores& found =
+        score_tile<false>(rows, numbers, floors, centers + first_center * width,
+                          center_floors + first_center, nullptr, padded_k, width);
     if (global_thread() >= present) return;
 
     const auto leader = found.leader(threadIdx.x);

@@ -3,50 +3,18 @@
 #include "direct_tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-nearest_tiled(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
-              const double* __restrict__ centers, int k, int* __restrict__ labels,
-              index_t* doubt_count, index_t* __restrict__ doubt_rows,
-              int* __restrict__ doubt_candidates, const index_t* halt) {
+    nearest_tiled(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n,
+                  int d, const double* __restrict__ centers, int k, int* __restrict__ labels,
+                  index_t* doubt_count, index_t* __restrict__ doubt_rows,
+                  int* __restrict__ doubt_candidates, const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ DirectTiles tiles;
     __shared__ ClassScores<real_t, TILE_ROWS> found;
     if (halted(halt)) return;
     const index_t place = static_cast<index_t>(blockIdx.x) * TILE_ROWS + threadIdx.x;
     if (threadIdx.x < TILE_ROWS) numbers[threadIdx.x] = blockIdx.y * n + lesser(place, n - 1);
-
-    real_t best[THREAD_ROWS], second[THREAD_ROWS];
-    int best_center[THREAD_ROWS];
-#pragma unroll
-    for (int r = 0; r < THREAD_ROWS; ++r) {
-        best[r] = second[r] = infinity();
-        best_center[r] = 0;
-    }
-    for (int first = 0; first < k; first += TILE_CENTERS) {
-        real_t distances[THREAD_ROWS][SLOTS];
-        const index_t first_center = static_cast<index_t>(blockIdx.y) * k + first;
-        measure_tile(distances, tiles, rows, affine, numbers, d, centers + first_center * d, k - first);
-#pragma unroll
-        for (int slot = 0; slot < SLOTS; ++slot) {
-            const int center = first + slot * CLASSES + thread_class();
-            if (center >= k) continue;
-#pragma unroll
-            for (int r = 0; r < THREAD_ROWS; ++r) {
-                const real_t distance = distances[r][slot];
-                second[r] = lesser(second[r], greater(best[r], distance));
-                if (distance < best[r]) {
-                    best[r] = distance;
-                    best_center[r] = center;
-                }
-            }
-        }
-    }
-#pragma unroll
-    for (int r = 0; r < THREAD_ROWS; ++r) {
-        found.best[thread_class()][first_thread_row() + r] = best[r];
-        found.second[thread_class()][first_thread_row() + r] = second[r];
-        found.center[thread_class()][first_thread_row() + r] = best_center[r];
-    }
-    __syncthreads();
+    search_tile(found, tiles, rows, affine, numbers, d,
+                centers + static_cast<index_t>(blockIdx.y) * k * d, nullptr, k);
     if (threadIdx.x >= TILE_ROWS || place >= n) return;
 
     const index_t number = numbers[threadIdx.x];
@@ -55,6 +23,7 @@ nearest_tiled(const row_t* __restrict__ rows, const double* __restrict__ affine,
     const real_t threshold = direct_threshold(leader.best, d);
     labels[number] = has_direction ? leader.center : 0;
     if (has_direction && !(leader.second > threshold)) {
-        found.record_doubt(threadIdx.x, threshold, number, doubt_count, doubt_rows, doubt_candidates);
+        found.record_doubt(threadIdx.x, threshold, number, doubt_count, doubt_rows,
+                           doubt_candidates);
     }
 }

@@ -3,40 +3,45 @@
 // Each vector also gets a floor and a slack. For a row x and a centre c,
 //     score = floor(x) + floor(c) + packed(x) . packed(c)
 // is at most their squared distance, and score + slack(x) + slack(c) is at least that distance.
-// docs/numerics.md derives this. Centres are packed with `factor` = -2, rows with 1.
+// docs/numerics.md derives this. Centres are packed with `multiple` = -2, rows with 1.
 #include "rows.cuh"
 
-constexpr double BALANCE = 0x1p-12;       // about the relative size of an fp16 rounding residual
-constexpr float LARGEST_PACKED = 32752.0f;  // half of fp16's range, leaving room for the factor
+constexpr double BALANCE = 0x1p-12;          // about the relative size of an fp16 rounding residual
+constexpr float LARGEST_PACKED = 32752.0f;   // half of fp16's range, leaving room for the multiple
 constexpr float SMALLEST_PACKED = 0x1p-14f;  // fp16's smallest normal number
-constexpr double FAR_OUTSIDE = 1e24;      // squared lengths beyond this get no useful bound
+constexpr double FAR_OUTSIDE = 1e24;         // squared lengths beyond this get no useful bound
 constexpr float NEVER_NEAREST = 1e38f;
 
-// Packs `count` vectors of each problem, or the *listed_count that `listed` names. The output is
-// padded to `padded_count` with vectors that lose to every real one.
-extern "C" __global__ void __launch_bounds__(256)
-pack(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t count,
-     index_t padded_count, int d, int width, const int* __restrict__ listed,
-     const index_t* __restrict__ listed_count, const double* __restrict__ origin, double scale,
-     float factor, half_t* __restrict__ packed, float* __restrict__ floors,
-     float* __restrict__ slacks, const index_t* halt) {
+// Packs `count` vectors of each problem, or those that `listed` names: *listed_count of them, if
+// that is given. Places past the last, up to `padded_count`, and places listed as negative, get a
+// vector that loses to every real one.
+//
+// For training, `factors` scales each centre's scores, and takes the place of its slack.
+extern "C" __global__ void __launch_bounds__(256, 4)
+    pack(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t count,
+         index_t padded_count, int d, int width, const index_t* __restrict__ listed,
+         const index_t* __restrict__ listed_count, const double* __restrict__ origin, double scale,
+         float multiple, const float* __restrict__ factors, half_t* __restrict__ packed,
+         float* __restrict__ floors, float* __restrict__ slacks, const index_t* halt) {
     if (halted(halt)) return;
     const index_t vector = global_thread() / WARP;
-    const index_t present = listed == nullptr ? count : *listed_count;
+    const index_t present = listed_count == nullptr ? count : *listed_count;
     if (vector >= padded_count || present < 0) return;
     const int lane = threadIdx.x % WARP;
-    const bool is_padding = vector >= present;
-    const index_t source = is_padding ? 0 : listed == nullptr ? vector : listed[vector];
-    const Row row(rows, affine, blockIdx.y * count + source, d);
+    const index_t source = vector >= present ? -1 : listed == nullptr ? vector : listed[vector];
+    const bool is_padding = source < 0;
+    const Row row(rows, affine, blockIdx.y * count + greater(source, index_t(0)), d);
     const index_t place = blockIdx.y * padded_count + vector;
+    const float factor = factors == nullptr || is_padding ? 1.0f : factors[source];
 
     double length = 0.0, residual = 0.0;  // both squared
 #pragma unroll 4
     for (int column = lane; column < width; column += WARP) {
-        const double value = column < d && !is_padding ? (row[column] - origin[column]) * scale : 0.0;
+        const double value =
+            column < d && !is_padding ? (row[column] - origin[column]) * scale : 0.0;
         float rounded = fminf(fmaxf(static_cast<float>(value), -LARGEST_PACKED), LARGEST_PACKED);
         rounded = fabsf(rounded) < SMALLEST_PACKED ? 0.0f : half_to_float(float_to_half(rounded));
-        packed[place * width + column] = float_to_half(rounded * factor);
+        packed[place * width + column] = float_to_half(rounded * multiple * factor);
         length += value * value;
         residual += (value - rounded) * (value - rounded);
     }
@@ -49,6 +54,9 @@ pack(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t 
     error = error * (1.01 + 4 * accumulation) + 0x1p-20;
     if (!row.has_direction()) error += 4 * RIGHT_ANGLE * scale * scale;
     const bool is_bounded = length < FAR_OUTSIDE && error < 1e29;
-    floors[place] = is_padding ? NEVER_NEAREST : is_bounded ? static_cast<float>(length - error) : -1e30f;
-    slacks[place] = is_padding ? 0.0f : is_bounded ? static_cast<float>(2 * error) : 2e30f;
+    floors[place] = is_padding   ? NEVER_NEAREST
+                    : is_bounded ? static_cast<float>(length - error) * factor
+                                 : -1e30f;
+    const float slack = is_padding ? 0.0f : is_bounded ? static_cast<float>(2 * error) : 2e30f;
+    slacks[place] = factors == nullptr ? slack : factor;
 }

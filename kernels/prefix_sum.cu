@@ -10,8 +10,8 @@ typedef VALUE value_t;
 constexpr int THREADS = 256;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-prefix_sum(const value_t* __restrict__ values, index_t count, value_t* __restrict__ prefix,
-           const index_t* halt) {
+    prefix_sum(const value_t* __restrict__ values, index_t count, value_t* __restrict__ prefix,
+               const index_t* halt) {
     __shared__ value_t run_totals[THREADS];
     if (halted(halt)) return;
     const index_t run = (count + THREADS - 1) / THREADS;
@@ -23,7 +23,8 @@ prefix_sum(const value_t* __restrict__ values, index_t count, value_t* __restric
     __syncthreads();
 
     value_t before = 0;
-    for (int thread = 0; thread < static_cast<int>(threadIdx.x); ++thread) before += run_totals[thread];
+    for (int thread = 0; thread < static_cast<int>(threadIdx.x); ++thread)
+        before += run_totals[thread];
     running = 0;
     for (index_t i = begin; i < end; ++i) {
         running += values[i];

@@ -3,10 +3,10 @@
 #include "rows.cuh"
 
 extern "C" __global__ void __launch_bounds__(128, 4)
-recheck(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
-        const double* __restrict__ centers, int k, const index_t* __restrict__ doubt_count,
-        const index_t* __restrict__ doubt_rows, const int* __restrict__ doubt_candidates,
-        int* __restrict__ labels, const index_t* halt) {
+    recheck(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
+            const double* __restrict__ centers, int k, const index_t* __restrict__ doubt_count,
+            const index_t* __restrict__ doubt_rows, const int* __restrict__ doubt_candidates,
+            int* __restrict__ labels, const index_t* halt) {
     if (halted(halt)) return;
     const int lane = threadIdx.x % WARP;
     const index_t count = *doubt_count;
@@ -26,10 +26,12 @@ recheck(const row_t* __restrict__ rows, const double* __restrict__ affine, index
                 label = center;
             }
         };
-        if (lane < CLASSES && candidates[lane] >= 0 && candidates[lane] < k) consider(candidates[lane]);
+        if (lane < CLASSES && candidates[lane] >= 0 && candidates[lane] < k)
+            consider(candidates[lane]);
         for (int c = 0; c < CLASSES; ++c) {
             if (candidates[c] != WHOLE_CLASS) continue;
-            for (int center = c + CLASSES * lane; center < k; center += CLASSES * WARP) consider(center);
+            for (int center = c + CLASSES * lane; center < k; center += CLASSES * WARP)
+                consider(center);
         }
         warp_nearest(nearest, label);
         if (lane == 0) labels[number] = label;

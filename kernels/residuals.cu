@@ -2,10 +2,10 @@
 #include "rows.cuh"
 
 // With `keep_lower`, a row keeps the distance it has if that is lower.
-extern "C" __global__ void __launch_bounds__(256)
-residuals(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
-          const double* __restrict__ centers, const int* __restrict__ labels, int keep_lower,
-          double* __restrict__ distances) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    residuals(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
+              const double* __restrict__ centers, const int* __restrict__ labels, int keep_lower,
+              double* __restrict__ distances) {
     const index_t place = global_thread() / LANES, number = lesser(place, n - 1);
     const int lane = threadIdx.x % LANES;
     const Row row(rows, affine, number, d);

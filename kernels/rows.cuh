@@ -1,6 +1,6 @@
 // Reads rows of any element type as the metric sees them, and defines the exact distance.
 //
-// ROW   the stored element type
+// ROW   the stored element type, or `sparse`
 // UNIT  1 if each row has an (offset, factor) pair in `affine` that gives it length 1
 // REAL  the type of direct differences: float only if that holds rows and centres exactly
 #ifndef GPUKM_ROWS_CUH
@@ -8,8 +8,12 @@
 
 #include "common.cuh"
 
-struct float16 { half_t bits; };
-struct bfloat16 { unsigned short bits; };
+struct float16 {
+    half_t bits;
+};
+struct bfloat16 {
+    unsigned short bits;
+};
 typedef float float32;
 typedef double float64;
 typedef signed char int8;
@@ -21,6 +25,12 @@ typedef unsigned uint32;
 typedef long long int64;
 typedef unsigned long long uint64;
 
+// Sparse rows lie in one array of words. Word i says where row i's entries start, word i + 1 where
+// they end. An entry is two words: its column, then the bits of its float64 value.
+struct sparse {
+    index_t word;
+};
+
 typedef ROW row_t;
 #ifdef REAL
 typedef REAL real_t;
@@ -30,37 +40,76 @@ typedef REAL real_t;
 constexpr double RIGHT_ANGLE = 2.0;
 
 template <typename T>
-__device__ __forceinline__ T number(T value) { return value; }
+__device__ __forceinline__ T number(T value) {
+    return value;
+}
 __device__ __forceinline__ float number(float16 value) { return half_to_float(value.bits); }
 __device__ __forceinline__ float number(bfloat16 value) {
     return __uint_as_float(static_cast<unsigned>(value.bits) << 16);
 }
 
 template <typename T>
-__device__ __forceinline__ double to_double(T value) { return static_cast<double>(value); }
+__device__ __forceinline__ double to_double(T value) {
+    return static_cast<double>(value);
+}
 __device__ __forceinline__ double to_double(float value) { return float_to_double(value); }
 
+template <typename T>
+struct Stored {
+    const T* values;
+
+    __device__ __forceinline__ Stored(const T* rows, index_t row, int d) : values(rows + row * d) {}
+    __device__ __forceinline__ auto operator[](int column) const { return number(values[column]); }
+};
+
+template <>
+struct Stored<sparse> {
+    const sparse* words;
+    int count;
+
+    __device__ __forceinline__ Stored(const sparse* rows, index_t row, int)
+        : words(rows + rows[row].word), count((rows[row + 1].word - rows[row].word) / 2) {}
+
+    __device__ __forceinline__ int column_of(int entry) const { return words[2 * entry].word; }
+    __device__ __forceinline__ double value_of(int entry) const {
+        return __longlong_as_double(words[2 * entry + 1].word);
+    }
+
+    // A search, so kernels off the hot path need no sparse twin.
+    __device__ __forceinline__ double operator[](int column) const {
+        int low = 0, high = count;
+        while (low < high) {
+            const int middle = (low + high) / 2;
+            if (column_of(middle) < column) low = middle + 1;
+            else high = middle;
+        }
+        return low < count && column_of(low) == column ? value_of(low) : 0.0;
+    }
+};
+
 struct Row {
-    const row_t* values;
+    Stored<row_t> values;
     double offset, factor;
 
     __device__ __forceinline__ Row(const row_t* rows, const double* affine, index_t row, int d)
-        : values(rows + row * d),
+        : values(rows, row, d),
           offset(UNIT ? affine[2 * row] : 0.0),
           factor(UNIT ? affine[2 * row + 1] : 1.0) {}
 
-    __device__ __forceinline__ double stored(int column) const {
-        return to_double(number(values[column]));
+    __device__ __forceinline__ double stored(int column) const { return to_double(values[column]); }
+
+    __device__ __forceinline__ double transformed(double value) const {
+        return UNIT ? __dmul_rn(value - offset, factor) : value;
     }
 
     __device__ __forceinline__ double operator[](int column) const {
-        return UNIT ? __dmul_rn(stored(column) - offset, factor) : stored(column);
+        return transformed(stored(column));
     }
 
     template <typename T>
     __device__ __forceinline__ T as(int column) const {
         if (sizeof(T) == sizeof(double)) return static_cast<T>((*this)[column]);
-        return static_cast<T>(number(values[column]));
+        return static_cast<T>(values[column]);
     }
 
     __device__ __forceinline__ bool has_direction() const { return !UNIT || factor != 0.0; }

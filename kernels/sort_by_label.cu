@@ -3,9 +3,9 @@
 #include "common.cuh"
 
 // A warp owns a chunk of rows and that chunk's line of `table`, which ends up holding label counts.
-extern "C" __global__ void __launch_bounds__(128)
-rank_in_chunks(const int* __restrict__ labels, index_t n, int k, index_t chunk_rows,
-               index_t* table, int* __restrict__ ranks, const index_t* halt) {
+extern "C" __global__ void __launch_bounds__(128, 6)
+    rank_in_chunks(const int* __restrict__ labels, index_t n, int k, index_t chunk_rows,
+                   index_t* table, int* __restrict__ ranks, const index_t* halt) {
     const index_t chunk = global_thread() / WARP;
     if (halted(halt) || chunk * chunk_rows >= n) return;
     const int lane = threadIdx.x % WARP;
@@ -27,9 +27,9 @@ rank_in_chunks(const int* __restrict__ labels, index_t n, int k, index_t chunk_r
 }
 
 // A warp owns a label, and turns its column of `table` into the count in all earlier chunks.
-extern "C" __global__ void __launch_bounds__(128)
-offset_chunks(index_t* __restrict__ table, int chunks, int k, index_t* __restrict__ label_counts,
-              const index_t* halt) {
+extern "C" __global__ void __launch_bounds__(128, 6)
+    offset_chunks(index_t* __restrict__ table, int chunks, int k,
+                  index_t* __restrict__ label_counts, const index_t* halt) {
     const index_t label = global_thread() / WARP;
     if (halted(halt) || label >= k) return;
     const int lane = threadIdx.x % WARP;
@@ -37,12 +37,7 @@ offset_chunks(index_t* __restrict__ table, int chunks, int k, index_t* __restric
     for (int first = 0; first < chunks; first += WARP) {
         const index_t chunk = first + lane;
         const index_t count = chunk < chunks ? table[chunk * k + label] : 0;
-        index_t running = count;
-#pragma unroll
-        for (int step = 1; step < WARP; step *= 2) {
-            const index_t lower = __shfl_up_sync(ALL_LANES, running, step);
-            if (lane >= step) running += lower;
-        }
+        const index_t running = lane_prefix(count);
         if (chunk < chunks) table[chunk * k + label] = total + running - count;
         total += __shfl_sync(ALL_LANES, running, WARP - 1);
     }
@@ -50,10 +45,11 @@ offset_chunks(index_t* __restrict__ table, int chunks, int k, index_t* __restric
 }
 
 // A thread owns a row.
-extern "C" __global__ void __launch_bounds__(256)
-scatter_rows(const int* __restrict__ labels, const int* __restrict__ ranks, index_t n, int k,
-             index_t chunk_rows, const index_t* __restrict__ table,
-             const index_t* __restrict__ starts, index_t* __restrict__ order, const index_t* halt) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    scatter_rows(const int* __restrict__ labels, const int* __restrict__ ranks, index_t n, int k,
+                 index_t chunk_rows, const index_t* __restrict__ table,
+                 const index_t* __restrict__ starts, index_t* __restrict__ order,
+                 const index_t* halt) {
     const index_t row = global_thread();
     if (halted(halt) || row >= n) return;
     const int label = labels[row];

@@ -8,9 +8,9 @@ constexpr int THREADS = 256;
 enum { SUM, SQUARES, LOWEST, HIGHEST, FIELDS };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-survey_columns(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
-               int block_columns, double largest_value, double* __restrict__ partials,
-               index_t* first_bad_row) {
+    survey_columns(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n,
+                   int d, int block_columns, double largest_value, double* __restrict__ partials,
+                   index_t* first_bad_row) {
     __shared__ double found[FIELDS][THREADS];
     const int band_rows = THREADS / block_columns, line = threadIdx.x / block_columns;
     const int column = blockIdx.x * block_columns + threadIdx.x % block_columns;
@@ -20,7 +20,8 @@ survey_columns(const row_t* __restrict__ rows, const double* __restrict__ affine
     if (column < d) {
         const double anchor = Row(rows, affine, 0, d)[column];
 #pragma unroll 4
-        for (index_t number = blockIdx.y * band_rows + line; number < n; number += gridDim.y * band_rows) {
+        for (index_t number = blockIdx.y * band_rows + line; number < n;
+             number += gridDim.y * band_rows) {
             const Row row(rows, affine, number, d);
             if (!(fabs(row.stored(column)) <= largest_value)) bad_row = lesser(bad_row, number);
             const double value = row[column];

@@ -1,7 +1,8 @@
 // Scores a tile of packed rows against all packed centres on tensor cores.
 //
-// A block owns TILE_ROWS rows and walks over the centres TILE_CENTERS at a time. A warp owns 64 rows
-// by 64 centres of a tile. A thread owns 8 of those rows and, of each, the 16 centres of one class.
+// A block owns TILE_ROWS rows and walks over the centres TILE_CENTERS at a time. A warp owns 64
+// rows by 64 centres of a tile. A thread owns 8 of those rows and, of each, the 16 centres of one
+// class.
 //
 // WARPS_DOWN     warps along the rows
 // DEPTH          columns copied per pipeline step
@@ -49,20 +50,31 @@ struct TilePipeline {
     const index_t* row_numbers;
     const half_t* centers;
     const float* center_floors;
+    const float* center_factors;  // null unless training
     int width, tiles;
     int tile = 0, step = 0, stage = 0;  // the next copy
 
     __device__ __forceinline__ TilePipeline(const half_t* rows, const index_t* row_numbers,
                                             const half_t* centers, const float* center_floors,
-                                            int width, int tiles)
+                                            const float* center_factors, int width, int tiles)
         : center_stages(reinterpret_cast<half_t*>(dynamic_shared_memory())),
           floor_stages(reinterpret_cast<float*>(center_stages + STAGES * TILE_CENTERS * DEPTH)),
-          row_stages(reinterpret_cast<half_t*>(floor_stages + STAGES * TILE_CENTERS)),
-          rows(rows), row_numbers(row_numbers), centers(centers), center_floors(center_floors),
-          width(width), tiles(tiles) {}
+          row_stages(reinterpret_cast<half_t*>(floor_stages + STAGES * 2 * TILE_CENTERS)),
+          rows(rows),
+          row_numbers(row_numbers),
+          centers(centers),
+          center_floors(center_floors),
+          center_factors(center_factors),
+          width(width),
+          tiles(tiles) {}
 
     __device__ __forceinline__ half_t* center_tile(int at_stage) const {
         return center_stages + at_stage * TILE_CENTERS * DEPTH;
+    }
+
+    // The centres' floors, followed by their factors.
+    __device__ __forceinline__ float* floor_tile(int at_stage) const {
+        return floor_stages + at_stage * 2 * TILE_CENTERS;
     }
 
     __device__ __forceinline__ half_t* row_tile(int at_step, int at_stage) const {
@@ -73,7 +85,8 @@ struct TilePipeline {
         if (tile < tiles) {
             const int chunk = threadIdx.x % CHUNKS, first_line = threadIdx.x / CHUNKS;
             const int column = step * DEPTH + chunk * 8;
-            const half_t* from = centers + static_cast<index_t>(tile) * TILE_CENTERS * width + column;
+            const half_t* from =
+                centers + static_cast<index_t>(tile) * TILE_CENTERS * width + column;
 #pragma unroll
             for (int sweep = 0; sweep < TILE_CENTERS / LINES_PER_SWEEP; ++sweep) {
                 const int line = first_line + sweep * LINES_PER_SWEEP;
@@ -89,8 +102,12 @@ struct TilePipeline {
                 }
             }
             if (step == 0 && threadIdx.x < TILE_CENTERS / 4) {
-                copy_16_async(floor_stages + stage * TILE_CENTERS + 4 * threadIdx.x,
-                              center_floors + tile * TILE_CENTERS + 4 * threadIdx.x);
+                const int first = 4 * threadIdx.x, source = tile * TILE_CENTERS + first;
+                copy_16_async(floor_tile(stage) + first, center_floors + source);
+                if (center_factors != nullptr) {
+                    copy_16_async(floor_tile(stage) + TILE_CENTERS + first,
+                                  center_factors + source);
+                }
             }
             stage = stage + 1 == STAGES ? 0 : stage + 1;
             if (++step * DEPTH == width) {
@@ -112,7 +129,8 @@ __device__ __forceinline__ void multiply_step(float (&scores)[4][8][4], const ha
         unsigned a[4][4];
 #pragma unroll
         for (int down = 0; down < 4; ++down) {
-            load_matrices(a[down], row_tile + swizzled(first_row + 16 * down + lane % 16, chunk + lane / 16));
+            load_matrices(
+                a[down], row_tile + swizzled(first_row + 16 * down + lane % 16, chunk + lane / 16));
         }
 #pragma unroll
         for (int across = 0; across < 8; across += 2) {
@@ -130,15 +148,16 @@ __device__ __forceinline__ void multiply_step(float (&scores)[4][8][4], const ha
 
 // Finds each row's lowest two scores in each class. The result reuses the pipeline's memory.
 // `row_numbers` and `row_floors` are in shared memory, with an entry for every line of the tile.
+template <bool HAS_FACTORS>
 __device__ __forceinline__ const TileScores& score_tile(
     const half_t* rows, const index_t* row_numbers, const float* row_floors, const half_t* centers,
-    const float* center_floors, int center_count, int width) {
+    const float* center_floors, const float* center_factors, int center_count, int width) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const int first_row = warp / 2 * 64, first_line = warp % 2 * 64;
     const int center_class = warp % 2 * 4 + lane % 4;
     const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
 
-    TilePipeline pipeline(rows, row_numbers, centers, center_floors, width, tiles);
+    TilePipeline pipeline(rows, row_numbers, centers, center_floors, center_factors, width, tiles);
 #pragma unroll
     for (int ahead = 0; ahead < STAGES - 1; ++ahead) pipeline.copy_next();
 
@@ -159,13 +178,16 @@ __device__ __forceinline__ const TileScores& score_tile(
             __syncthreads();  // this stage has landed for all, and the previous one is free
             pipeline.copy_next();
             if (step == 0) {
-                const float* floors = pipeline.floor_stages + stage * TILE_CENTERS + center_class;
+                const float* floors = pipeline.floor_tile(stage) + center_class;
 #pragma unroll
                 for (int r = 0; r < THREAD_ROWS; ++r) {
                     const float row_floor = row_floors[first_row + 8 * r + lane / 4];
 #pragma unroll
                     for (int slot = 0; slot < SLOTS; ++slot) {
-                        scores[r / 2][slot / 2][r % 2 * 2 + slot % 2] = row_floor + floors[slot * CLASSES];
+                        const float factor =
+                            HAS_FACTORS ? floors[TILE_CENTERS + slot * CLASSES] : 1.0f;
+                        scores[r / 2][slot / 2][r % 2 * 2 + slot % 2] =
+                            row_floor * factor + floors[slot * CLASSES];
                     }
                 }
             }

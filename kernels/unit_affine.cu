@@ -2,9 +2,9 @@
 // order, so that the result matches backends/metric.py bit for bit.
 #include "rows.cuh"
 
-extern "C" __global__ void __launch_bounds__(128)
-unit_affine(const row_t* __restrict__ rows, index_t n, int d, int subtracts_mean,
-            double* __restrict__ affine) {
+extern "C" __global__ void __launch_bounds__(128, 6)
+    unit_affine(const row_t* __restrict__ rows, index_t n, int d, int subtracts_mean,
+                double* __restrict__ affine) {
     const index_t number = global_thread();
     if (number >= n) return;
     const Row row(rows, nullptr, number, d);

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gpukm
+from gpukm.algorithms import auto
 from gpukm.backends.cuda import plan, probe
 from tests.emulator import EmulatedCuPy
 
@@ -69,6 +70,15 @@ def cuda(request):
     """The `cupy` module, emulated or real."""
     _device(request)
     return __import__("cupy")
+
+
+@pytest.fixture(params=["search", "mini-batch"])
+def stage(request, monkeypatch):
+    """Sends even a small default fit through the mini-batch stage, every other time."""
+    if request.param == "mini-batch":
+        monkeypatch.setattr(auto, "CHEAP_WORK", 0)
+        monkeypatch.setattr(auto, "AFFORDABLE_WORK", 0)
+    return request.param
 
 
 def with_centers(centers, device, **parameters):

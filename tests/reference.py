@@ -21,6 +21,18 @@ def inertia(X, centers, weights=1.0):
     return (squared_distances(X, centers).min(axis=1) * weights).sum()
 
 
+def unit_rows(X, metric):
+    X = np.asarray(X, np.float64)
+    if metric == "correlation":
+        X = X - X.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(X, axis=1, keepdims=True)
+    return X / np.where(lengths > 0, lengths, 1)
+
+
+def cosine_distances(X, centers, metric="cosine"):
+    return 1 - unit_rows(X, metric) @ unit_rows(centers, metric).T
+
+
 def lloyd(X, centers, iterations, weights=None):
     """The centres after each step, for data on which no cluster empties."""
     X = np.asarray(X, np.float64)

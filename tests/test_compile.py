@@ -12,6 +12,7 @@ from tests.nvrtc import compile_file
 FILES = sorted({file for file, _ in sources.kernels().values()})
 NARROW = {"ROW": "float32", "UNIT": 0, "REAL": "float"}
 WIDE = {"ROW": "float64", "UNIT": 1, "REAL": "double"}
+SPARSE = {"ROW": "sparse", "UNIT": 1}
 # The values of each file's own parameters, besides those that describe the rows.
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
@@ -27,7 +28,10 @@ def variants(file, capability):
         limits = plan.Limits(capability, 1, CARDS[capability])
         plans = {plan.tensor_plan(d, limits) for d in range(9, 1100)} - {None}
         return [tiles.defines for tiles in {tiles._replace(width=0) for tiles in plans}]
+    if file == "sparse_rows.cu":
+        return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
+    rows += [SPARSE] * (file in ("take_rows.cu", "member_sets.cu"))
     return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]
 
 
@@ -50,5 +54,5 @@ def test_every_kernel_on_every_card(capability):
 def test_every_element_type(element):
     for file in FILES:
         defines = variants(file, 90)[0]
-        if "ROW" in defines:
+        if defines.get("ROW") == "float32":
             assert_compiles(file, defines | {"ROW": element}, 90)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpukm
-from gpukm import KMeans
+from gpukm import KMeans, MiniBatchKMeans
 from tests.data import blobs
 
 NOT_LIKE_REPEATING = "as in scikit-learn, weights change the random draws"
@@ -27,14 +27,18 @@ EXPECTED_FAILURES = {
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
-    [KMeans(2, device="cpu"), KMeans(2, algorithm="lloyd", device="cpu")],
+    [
+        KMeans(2, device="cpu"),
+        KMeans(2, algorithm="lloyd", device="cpu"),
+        MiniBatchKMeans(2, device="cpu"),
+    ],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("name", ["KMeans", "k_means", "kmeans_plusplus"])
+@pytest.mark.parametrize("name", ["KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"])
 def test_signatures_extend_scikit_learns(name):
     ours = inspect.signature(getattr(gpukm, name)).parameters
     for parameter in inspect.signature(getattr(cluster, name)).parameters.values():
@@ -117,6 +121,9 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
         ("tol", np.nan),
         ("algorithm", "fast"),
         ("device", "gpu"),
+        ("metric", "manhattan"),
+        ("effort", 0),
+        ("init_size", 1),
         ("random_state", "seven"),
     ],
 )

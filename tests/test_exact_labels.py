@@ -48,7 +48,7 @@ def test_shapes_around_every_tile_edge(any_device, n, d, k):
 @pytest.mark.parametrize(
     "dtype", [np.float64, np.float16, ml_dtypes.bfloat16, np.int8, np.uint8, np.int64, np.uint16]
 )
-def test_every_element_type(device, dtype):
+def test_every_element_type(device, stage, dtype):
     X = (blobs(200, 36) * 12 + 60).clip(0, 127).astype(dtype)
     model = assert_fit_is_consistent(X, 5, device, max_iter=3)
     assert model.cluster_centers_.dtype == (np.float64 if X.itemsize == 8 else np.float32)
@@ -63,7 +63,7 @@ def test_ties_go_to_the_lowest_index(any_device, d):
 
 @pytest.mark.parametrize("d", [8, 40])
 @pytest.mark.parametrize("levels", [(10_000, 10_001), (0, 10_000, 10_001)])
-def test_close_groups_far_from_the_origin(any_device, levels, d):
+def test_close_groups_far_from_the_origin(any_device, stage, levels, d):
     noise = 0.01 * np.random.default_rng(0).normal(size=(100 * len(levels), d))
     X = (np.repeat(levels, 100)[:, None] + noise).astype(np.float32)
     model = assert_fit_is_consistent(X, len(levels), any_device)
@@ -86,7 +86,7 @@ def test_close_groups_far_from_the_origin(any_device, levels, d):
     ],
     ids=["offset", "tiny", "huge", "subnormal", "1e90", "1e-120", "outlier"],
 )
-def test_extreme_values(device, distort, d):
+def test_extreme_values(device, stage, distort, d):
     X = distort(blobs(200, d))
     model = assert_fit_is_consistent(X, 6, device, max_iter=4)
     assert len(set(model.labels_)) == 6

@@ -87,7 +87,7 @@ def test_one_byte_rows_are_packed_a_chunk_at_a_time(cuda, monkeypatch):
 def test_pruning_spares_most_rows_a_full_search(cuda):
     X = blobs(1000, 36, groups=60)
     with resident_rows(X, None, "cuda") as rows:
-        run = rows.start_lloyd(X[:100], -1.0)
+        run = rows.start_lloyd(X[:100], -1.0, 1)
         for _ in range(5):
             run.assign()
             fields = run._status.read()

@@ -103,18 +103,18 @@ def test_an_empty_cluster_never_takes_a_weightless_row(device):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("algorithm", ["auto", "lloyd"])
 @pytest.mark.parametrize("init", ["k-means++", "random"])
-def test_fewer_distinct_rows_than_clusters(device, dtype, algorithm, init):
+def test_fewer_distinct_rows_than_clusters(device, stage, dtype, algorithm, init):
     distinct = blobs(5, 3, dtype=dtype)
     model = KMeans(8, init=init, n_init=1, algorithm=algorithm, random_state=0, device=device)
     with pytest.warns(ConvergenceWarning, match=r"\(5\)") as caught:
         model.fit(np.tile(distinct, (200, 1)))
-    assert len(caught) == 1 and model.n_iter_ < 10
+    assert len(caught) == 1 and model.n_iter_ < 30
     assert np.isfinite(model.cluster_centers_).all()
     assert_allclose(model.cluster_centers_[model.labels_[:5]], distinct, rtol=1e-12)
 
 
 @pytest.mark.parametrize("d", [3, 36])
-def test_same_seed_same_bytes(device, d):
+def test_same_seed_same_bytes(device, stage, d):
     X = blobs(500, d, dtype=np.float64)
     first, second = (KMeans(9, random_state=3, max_iter=5, device=device).fit(X) for _ in range(2))
     assert first.cluster_centers_.tobytes() == second.cluster_centers_.tobytes()

@@ -24,19 +24,33 @@ class Monitor:
         progress: bool = False,
     ) -> None:
         self.metric, self.callback, self.progress = metric, callback, progress
-        self.history: list[Pass] = []
         self.stopped = False
         self._started = time.perf_counter()
         self._bar: Any = None
         self._stage = ""
+        self.begin_run()
 
-    def record(self, stage: str, squared_total: float) -> None:
-        """Note a finished pass. A true result from the callback stops the fit."""
+    def begin_run(self) -> None:
+        self.history: list[Pass] = []
+        self.passes = 0.0
+
+    def record(self, stage: str, squared_total: float, share: float = 1.0) -> None:
+        """Note work on `share` of the rows. After a whole pass, the callback may stop the fit."""
+        self.passes += share
+        if self.passes > len(self.history) + 1 - 1e-9:
+            self._add_entry(stage, squared_total)
+
+    def end_run(self, stage: str, squared_total: float) -> None:
+        """Count a pass that was only begun."""
+        if self.passes > len(self.history) + 1e-9 or not self.history:
+            self._add_entry(stage, squared_total)
+
+    def _add_entry(self, stage: str, squared_total: float) -> None:
         inertia = reported_inertia(max(squared_total, 0.0), self.metric)
         entry = Pass(len(self.history) + 1, stage, inertia, time.perf_counter() - self._started)
         self.history.append(entry)
         self.show(stage, entry.number, None, f"inertia {inertia:.6g}")
-        if self.callback is not None and self.callback(entry):
+        if self.callback is not None and not self.stopped and self.callback(entry):
             self.stopped = True
 
     def show(self, stage: str, done: int, total: int | None, note: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Starting centres: k-means++ in batches, and random rows."""
+"""Starting centres: k-means++ in batches, k-means||, and random rows."""
 
 import math
 
@@ -14,6 +14,7 @@ PROPOSAL_VALUES = 2**23
 # Greedy trials are judged on this many rows per seed so far, within the limits below.
 WITNESSES_PER_SEED = 16
 FEWEST_WITNESSES, MOST_WITNESSES = 2**12, 2**16
+PARALLEL_ROUNDS, OVERSAMPLING = 5, 2
 
 
 def greedy_trials(k: int) -> int:
@@ -71,6 +72,24 @@ def _spare_rows(rows: Rows, taken: np.ndarray, count: int, rng: np.random.Genera
     return (
         rng.choice(pool, count, replace=False) if len(pool) >= count else rng.choice(taken, count)
     )
+
+
+def parallel_candidates(
+    rows: Rows, k: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The oversampling of k-means||: row numbers, and the weight that is nearest to each."""
+    potential = rows.start_seeding()
+    candidates = drawn = potential.draw(rng.random(1))[0]
+    rounds = 0
+    while (rounds < PARALLEL_ROUNDS or len(candidates) < k) and potential.lower(drawn) > 0:
+        drawn = np.unique(potential.draw(rng.random(OVERSAMPLING * k))[0])
+        candidates, rounds = np.concatenate([candidates, drawn]), rounds + 1
+    if len(candidates) < k:
+        candidates = np.concatenate(
+            [candidates, _spare_rows(rows, candidates, k - len(candidates), rng)]
+        )
+    labels = rows.backend.to_host(rows.nearest(rows.take(candidates)))
+    return candidates, np.bincount(labels, rows.weights, len(candidates)).astype(np.float64)
 
 
 def random_seeds(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:

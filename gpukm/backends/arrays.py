@@ -68,6 +68,11 @@ def widen_bfloat16(array: np.ndarray) -> np.ndarray:
     return np.left_shift(array["bfloat16"], 16, dtype=np.uint32).view(np.float32)
 
 
+def as_dense(array: Any) -> np.ndarray:
+    """A small array of any kind, as plain numbers on the host."""
+    return array.toarray() if is_sparse(array) else widen_bfloat16(as_numpy(array))
+
+
 def like(caller: Any, result: Any) -> Any:
     """`result`, a NumPy or CuPy array, in the array type and on the device of `caller`."""
     if is_torch(caller):

@@ -4,6 +4,7 @@ Centres, row numbers and random draws cross this boundary as NumPy arrays. Anyth
 per row stays in the backend's own array type until `Backend.to_host` fetches it.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -13,6 +14,7 @@ BackendArray = Any
 
 # Squares of values up to this size, times weights and row counts, stay finite in float64.
 LARGEST_VALUE = 1e100
+POWER_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,16 @@ class Spread:
 
     mean: np.ndarray
     variance: float
+
+    @property
+    def scatter(self) -> float:
+        """The mean squared distance from the mean."""
+        return self.variance * len(self.mean)
+
+    @property
+    def scale(self) -> float:
+        """A power of two that brings distances from the mean to about 1."""
+        return 2.0 ** -max(math.frexp(self.scatter)[1] // 2, -400)
 
 
 class LloydStep(NamedTuple):
@@ -88,12 +100,87 @@ class Potential(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Batches:
+    """Deals the rows into `count` batches, so that rows in any order are spread over all of them.
+
+    Each run of `count` adjacent rows gives one row to each batch, starting at a random place. The
+    last run wraps around to the first rows.
+    """
+
+    count: int
+    offsets: np.ndarray
+
+    def rows(self, step: int, n: int) -> np.ndarray:
+        index = np.arange(len(self.offsets)) * self.count + (self.offsets + step) % self.count
+        index[-1] %= n
+        return index
+
+
+class Usage(NamedTuple):
+    """Weighted totals over the rows that were last labelled with each cluster."""
+
+    error: np.ndarray
+    utility: np.ndarray  # how much the error would rise if they went to their second choice
+    weight: np.ndarray
+
+
+class Trainer(Protocol):
+    """Centres that follow decaying sums, one batch at a time. Its labels are approximate.
+
+    A centre that has seen the equal of m rows scores m / (m + joining) times its distance. With
+    `joining` at 1 this is Hartigan's cost of joining, which keeps small clusters from starving.
+    """
+
+    can_group: bool  # whether `use_groups` is on offer
+
+    def label(self, step: int) -> None:
+        """Queue labelling this step's batch."""
+
+    def absorb(self, decay: float) -> None:
+        """Queue scaling every sum by `decay`, and adding the batch just labelled."""
+
+    def batch_errors(self, first_step: int, count: int) -> np.ndarray:
+        """The weighted error of each of these batches when it was last labelled."""
+
+    def usage(self) -> Usage: ...
+
+    def sample(
+        self, clusters: np.ndarray, size: int, phase: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of each cluster, as of `usage`, with weights that make them stand for all its rows.
+
+        Both have shape (clusters, size); unused places have weight 0. A larger cluster is sampled
+        systematically from `phase`, half by weight and half by error.
+        """
+
+    def restart(
+        self, clusters: np.ndarray, members: np.ndarray, weights: np.ndarray, masses: np.ndarray
+    ) -> None:
+        """Move each cluster to the weighted mean of its `members`, and unlabel its rows."""
+
+    def masses(self) -> np.ndarray:
+        """The decayed weight behind each centre."""
+
+    def center_rows(self) -> "Rows":
+        """The centres as Euclidean rows, valid until they next move."""
+
+    def use_groups(self, leaders: np.ndarray, groups: np.ndarray) -> None:
+        """From now on, score only the centres in the groups whose leaders are nearest to a row."""
+
+    def settled_centers(self) -> np.ndarray:
+        """For each cluster, the mean of the rows that were last labelled with it."""
+
+    def centers(self) -> np.ndarray: ...
+
+
 class Rows(Protocol):
     """Weighted rows on one backend, as the metric sees them. Distances are squared Euclidean."""
 
     backend: "Backend"
     n: int
     d: int
+    width: int  # values stored per row, on average
     metric: str
     center_dtype: np.dtype
     weights: np.ndarray | None
@@ -129,7 +216,24 @@ class Rows(Protocol):
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> BackendArray:
         """Shape (n, k), as users see it: Euclidean, or one minus the cosine."""
 
-    def start_lloyd(self, centers: np.ndarray, tolerance: float) -> LloydRun: ...
+    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """Where each set of rows lies along its own longest axis. All shapes are (sets, size).
+
+        The axis comes from `POWER_STEPS` steps of the power method, starting from `guess`.
+        """
+
+    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> LloydRun:
+        """Each update moves a centre `stride` times the way to its mean."""
+
+    def start_training(
+        self,
+        centers: np.ndarray,
+        masses: np.ndarray,
+        batches: Batches,
+        joining: float,
+        tightness: float,
+    ) -> Trainer:
+        """`tightness`, inertia over total scatter, tells the backend what precision will do."""
 
     def start_seeding(self) -> Potential: ...
 
@@ -137,6 +241,8 @@ class Rows(Protocol):
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
     lookahead: int  # how many iterations are worth queueing between reports
+    batch_values: int  # the most rows x columns in a training batch
+    group_size: int  # centres per group in the two-level search
 
     def active(self) -> Any:
         """A context manager that every other call must run inside."""

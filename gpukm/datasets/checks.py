@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import arrays
+from gpukm.backends.metric import unit_affine
 from gpukm.backends.protocol import LARGEST_VALUE
 
 ELEMENTS = {"bfloat16", "float16", "float32", "float64"} | {
@@ -15,11 +16,12 @@ MOST_COLUMNS = 2**20
 
 def as_matrix(X: Any, name: str = "X") -> Any:
     """`X` as a 2-D array of numbers, left on the GPU if it is there."""
-    if arrays.is_sparse(X) or (arrays.is_torch(X) and X.layout != X.new_empty(0).layout):
-        raise TypeError(f"{name} is sparse; pass a dense array.")
+    if arrays.is_torch(X) and str(X.layout) != "torch.strided":
+        raise TypeError(f"{name} is a sparse tensor; pass a SciPy sparse array or a dense one.")
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill or drop them first.")
-    matrix: Any = X if arrays.gpu_of(X) is not None else _host_numbers(X, name)
+    is_ready = arrays.is_sparse(X) or arrays.gpu_of(X) is not None
+    matrix: Any = X if is_ready else _host_numbers(X, name)
     shape = tuple(matrix.shape)
     if len(shape) != 2:
         advice = " Reshape your data with reshape(-1, 1) if it is one column." * (len(shape) < 2)
@@ -31,12 +33,25 @@ def as_matrix(X: Any, name: str = "X") -> Any:
         raise ValueError(f"{name} has {shape[1]:,} columns; the limit is {MOST_COLUMNS:,}.")
     element = arrays.element_of(matrix)
     if element == "bool":
+        if arrays.is_sparse(matrix):
+            return _canonical_csr(matrix.astype(np.uint8))
         return matrix.byte() if arrays.is_torch(matrix) else matrix.view(np.uint8)
     if element.startswith("complex"):
         raise ValueError(f"Complex data not supported: {name} is {element}.")
     if element not in ELEMENTS:
         raise ValueError(f"{name} must hold real numbers, not {element}.")
-    return matrix
+    return _canonical_csr(matrix) if arrays.is_sparse(matrix) else matrix
+
+
+def _canonical_csr(matrix: Any) -> Any:
+    """CSR with sorted columns and no repeats, sharing the caller's memory if it is so already."""
+    from scipy.sparse import csr_array
+
+    rows = csr_array(matrix)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
 
 
 def _host_numbers(X: Any, name: str) -> np.ndarray:
@@ -88,9 +103,11 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     return None if (weights == 1).all() else weights
 
 
-def as_centers(centers: Any, name: str, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+def as_centers(
+    centers: Any, name: str, shape: tuple[int, int], dtype: np.dtype, metric: str
+) -> np.ndarray:
     """A finite copy of `centers` on the host."""
-    given = arrays.widen_bfloat16(arrays.as_numpy(as_matrix(centers, name)))
+    given = arrays.as_dense(as_matrix(centers, name))
     if given.shape != shape:
         raise ValueError(
             f"The shape of the initial centers {given.shape} does not match the number of "
@@ -101,4 +118,6 @@ def as_centers(centers: Any, name: str, shape: tuple[int, int], dtype: np.dtype)
     usable = (np.abs(copy, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
     if not usable.all():
         raise bad_row_error(name, int(usable.argmin()), copy[usable.argmin()])
+    if metric != "euclidean" and not (factors := unit_affine(copy, metric)[:, 1]).all():
+        raise ValueError(f"{name} has no direction in row {factors.argmin()}, so no {metric}.")
     return copy

@@ -1,7 +1,7 @@
 """What every estimator with centres shares: input checks, predict, transform and score."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,8 +15,7 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpukm.algorithms.fit import shortfall
-from gpukm.algorithms.lloyd import Clustering
+from gpukm.algorithms.fit import Fitted, Init, shortfall
 from gpukm.backends import arrays
 from gpukm.backends.metric import as_compared, reported_inertia
 from gpukm.backends.protocol import Rows
@@ -24,7 +23,7 @@ from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.parameters import check_choice, check_count
 
-INITS = ("k-means++", "random")
+INITS = ("k-means++", "k-means||", "random")
 
 
 class CenterEstimator(
@@ -73,7 +72,8 @@ class CenterEstimator(
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `labels_` in the type and on the device of `X`."""
-        return arrays.like(X, self.fit(X, sample_weight=sample_weight).labels_)
+        self.fit(X, sample_weight=sample_weight)
+        return arrays.like(X, self.labels_) if hasattr(self, "labels_") else self.predict(X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the distance from each row to each centre."""
@@ -96,7 +96,7 @@ class CenterEstimator(
 
     def _starts(
         self, matrix: Any, rng: np.random.Generator, random_starts: int
-    ) -> tuple[str | Callable[[], np.ndarray], int]:
+    ) -> tuple[Init, int]:
         """`init` and `n_init`, checked, in the form that the algorithms take."""
         automatic = isinstance(self.n_init, str) and self.n_init == "auto"
         starts = random_starts if automatic else check_count("n_init", self.n_init)
@@ -108,18 +108,22 @@ class CenterEstimator(
         if callable(self.init):
             state = np.random.RandomState(rng.integers(2**32))
             return lambda: as_centers(
-                self.init(matrix, self.n_clusters, random_state=state), "init", shape, dtype
+                self.init(matrix, self.n_clusters, random_state=state),
+                "init",
+                shape,
+                dtype,
+                self.metric,
             ), starts
-        centers = as_centers(self.init, "init", shape, dtype)
+        centers = as_centers(self.init, "init", shape, dtype, self.metric)
         if starts != 1 and not automatic:
             message = f"Explicit initial centers were passed: running one init, not {starts}."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return lambda: centers, 1
+        return centers, 1
 
-    def _store(self, result: Clustering, rows: Rows) -> None:
+    def _store(self, result: Fitted, rows: Rows) -> None:
         self.cluster_centers_, self.labels_ = result.centers, result.labels
-        self.inertia_ = reported_inertia(result.squared_total, self.metric)
-        self.n_iter_, self.device_ = result.n_iter, rows.backend.name
+        self.inertia_, self.history_ = result.inertia, result.history
+        self.n_iter_, self.device_ = len(result.history), rows.backend.name
         if message := shortfall(self.labels_, self.n_clusters):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
@@ -130,4 +134,5 @@ class CenterEstimator(
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = self.metric != "correlation"
         return tags

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms.fit import check_enough_rows
-from gpukm.algorithms.seeding import d2_seeds, greedy_trials
+from gpukm.algorithms.fit import Settings, seed, trainable
+from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.seeding import greedy_trials
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.kmeans import KMeans
-from gpukm.estimators.parameters import as_generator, check_count
+from gpukm.estimators.parameters import as_generator, check_count, check_init_size
 
 MOST_TRIALS = 2048
 
@@ -22,6 +23,9 @@ def kmeans_plusplus(
     x_squared_norms: Any = None,
     random_state: Any = None,
     n_local_trials: int | None = None,
+    sample_size: int | None = None,
+    recenter: bool = False,
+    metric: str = "euclidean",
     device: str = "auto",
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose starting centres by k-means++.
@@ -37,7 +41,11 @@ def kmeans_plusplus(
     n_local_trials : int, optional
         Each centre is the best of this many rows drawn by weight x D². The default is
         2 + log(n_clusters); 1 gives plain D² sampling.
-    device : str, default="auto"
+    sample_size : int, optional
+        Seed from a weighted sample of about this many rows, drawn so as to include far-off ones.
+    recenter : bool, default=False
+        Move each centre to the mean of the rows nearest to it.
+    metric, device : str
         As for `KMeans`.
 
     Returns
@@ -56,10 +64,13 @@ def kmeans_plusplus(
     trials = greedy_trials(k) if n_local_trials is None else n_local_trials
     if check_count("n_local_trials", trials) > MOST_TRIALS:
         raise ValueError(f"n_local_trials is {trials}; the limit is {MOST_TRIALS}.")
-    with resident_rows(as_matrix(X), sample_weight, device) as rows:
-        check_enough_rows(rows, k)
-        indices = d2_seeds(rows, k, int(trials), as_generator(random_state))
-        return rows.take(indices).astype(rows.center_dtype), indices
+    settings = Settings(
+        k, init_size=check_init_size("sample_size", sample_size, k), recenter_seeds=bool(recenter)
+    )
+    with resident_rows(as_matrix(X), sample_weight, device, metric) as rows:
+        return seed(
+            trainable(rows, k), settings, int(trials), as_generator(random_state), Monitor()
+        )
 
 
 def k_means(

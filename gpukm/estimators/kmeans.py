@@ -1,16 +1,87 @@
 """The KMeans estimator."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 from gpukm.algorithms.fit import Settings, fit
-from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.monitor import Monitor, Pass
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.base import CenterEstimator
-from gpukm.estimators.parameters import as_generator, check_amount, check_choice, check_count
+from gpukm.estimators.parameters import (
+    as_generator,
+    check_amount,
+    check_choice,
+    check_count,
+    check_effort,
+    check_init_size,
+)
 
 
 class KMeans(CenterEstimator):
+    """k-means with exact labels, on a GPU or the CPU.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : "k-means++", "k-means||", "random", array or callable, default="k-means++"
+        An array has shape (n_clusters, n_features). A callable is given `X`, `n_clusters` and
+        `random_state`, and returns such an array.
+    n_init : int or "auto", default="auto"
+        Runs to make; the lowest inertia wins. "auto" is 10 for "random" or a callable, else 1.
+    max_iter : int, default=300
+        The most passes over the data in one run, seeding and the final labelling aside.
+    tol : float, default=1e-4
+        Lloyd stops once the centres' squared shifts sum to no more than this times the mean column
+        variance.
+    verbose : int, default=0
+        If not 0, show a progress bar.
+    random_state : int, Generator or RandomState, optional
+    copy_x : bool, default=True
+        Accepted for scikit-learn's sake. `X` is never changed.
+    algorithm : "auto", "lloyd" or "elkan", default="auto"
+        "auto" looks for low inertia soon, with mini-batches and by relocating centres. "lloyd" and
+        "elkan" both give exact Lloyd iterations, as "auto" does when `init` is not a string.
+    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+        "auto" is what GPUKM_DEVICE says, or else a working GPU, or else the CPU.
+    metric : "euclidean", "cosine" or "correlation", default="euclidean"
+        The last two ignore a row's length and give unit centres. Their distances, and the terms of
+        their inertia, are one minus the cosine or the correlation.
+    effort : float from 0.1 to 100, default=1.0
+        For "auto": more takes longer and lowers the inertia.
+    init_size : int, optional
+        Seed from a weighted sample of about this many rows. "auto" picks its own size by default.
+    recenter_seeds : bool, default=False
+        Move each seed to the mean of the rows nearest to it.
+    callback : callable, optional
+        Given each entry of `history_` as it is made. A true result ends the fit early, still with
+        exact labels.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        float32, or float64 if `X` is float64 or has integers wider than 16 bits.
+    labels_ : int32 ndarray of shape (n_samples,)
+        Always equal to `predict(X)`.
+    inertia_ : float
+        The weighted sum of each row's squared distance to its centre.
+    n_iter_ : int
+        Passes over the data, rounded up.
+    history_ : list of Pass
+        For each pass: `number`, `stage`, an estimate of the `inertia`, and `seconds` so far.
+    device_ : str
+        Where the fit ran: "cpu" or "cuda:N".
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if `X` has column names.
+
+    Examples
+    --------
+    >>> model = KMeans(2, random_state=0).fit([[1, 0], [1, 2], [9, 0], [9, 2]])
+    >>> sorted(model.cluster_centers_.tolist()), model.inertia_
+    ([[1.0, 1.0], [9.0, 1.0]], 4.0)
+    """
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -24,6 +95,11 @@ class KMeans(CenterEstimator):
         copy_x: bool = True,
         algorithm: str = "auto",
         device: str = "auto",
+        metric: str = "euclidean",
+        effort: float = 1.0,
+        init_size: int | None = None,
+        recenter_seeds: bool = False,
+        callback: Callable[[Pass], Any] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -35,8 +111,21 @@ class KMeans(CenterEstimator):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.device = device
+        self.metric = metric
+        self.effort = effort
+        self.init_size = init_size
+        self.recenter_seeds = recenter_seeds
+        self.callback = callback
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+        """
         k = check_count("n_clusters", self.n_clusters)
         rng, matrix = as_generator(self.random_state), as_matrix(X)
         settings = Settings(
@@ -45,8 +134,13 @@ class KMeans(CenterEstimator):
             max_iter=check_count("max_iter", self.max_iter),
             tol=check_amount("tol", self.tol),
             algorithm=check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan")),
+            effort=check_effort(self.effort),
+            init_size=check_init_size("init_size", self.init_size, k),
+            recenter_seeds=bool(self.recenter_seeds),
         )
-        monitor = Monitor(self.metric, progress=bool(self.verbose))
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be callable or None, not {self.callback!r}.")
+        monitor = Monitor(self.metric, self.callback, progress=bool(self.verbose))
         with resident_rows(matrix, sample_weight, self.device, self.metric) as rows:
             result = fit(rows, settings, rng, monitor)
         self._check_columns(X, matrix, reset=True)

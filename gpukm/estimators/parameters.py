@@ -20,6 +20,16 @@ def check_amount(name: str, value: Any) -> float:
     return float(value)
 
 
+def check_effort(value: Any) -> float:
+    if not isinstance(value, Real) or not 0.1 <= float(value) <= 100:
+        raise ValueError(f"effort must be a number from 0.1 to 100, not {value!r}.")
+    return float(value)
+
+
+def check_init_size(name: str, value: Any, k: int) -> int | None:
+    return None if value is None else check_count(name, value, least=k)
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

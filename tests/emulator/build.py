@@ -42,7 +42,7 @@ def scheduler():
 @cache
 def module(code, options):
     scheduler()
-    names = re.findall(r"__global__ void .*\n(\w+)\(", code)
+    names = re.findall(r"__global__ void\s+__launch_bounds__\([^)]*\)\s+(\w+)", code)
     exports = "".join(f"\nEXPORT_KERNEL({name})" for name in names)
     code = (HERE / "cuda.h").read_text() + code + exports
     library = _library(code, ["-O1", "-Wl,-Bsymbolic", *options], ctypes.RTLD_LOCAL)

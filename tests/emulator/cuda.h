@@ -1,13 +1,17 @@
 // Just enough of CUDA C++ for g++ to build the shipped kernels. scheduler.cpp runs them.
 #pragma once
 
-struct Dim { unsigned x, y, z; };
+struct Dim {
+    unsigned x, y, z;
+};
 extern Dim threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
 // What each lane of a warp handed to a collective operation.
-struct Lanes { alignas(8) unsigned char bytes[32][32]; };
+struct Lanes {
+    alignas(8) unsigned char bytes[32][32];
+};
 
 [[noreturn]] void fail(const char* message);
 void block_barrier();
@@ -38,10 +42,13 @@ const Lanes& share(int operation, unsigned mask, T value) {
 inline int lane() { return threadIdx.x % 32; }
 
 template <typename To, typename From>
-To bits_as(From value) { return __builtin_bit_cast(To, value); }
+To bits_as(From value) {
+    return __builtin_bit_cast(To, value);
+}
 
 // Calls a kernel as the driver does: from pointers to each argument's bytes.
-template <int... PLACE> struct Places {};
+template <int... PLACE>
+struct Places {};
 
 template <typename... Parameters, int... PLACE>
 void call(void (*kernel)(Parameters...), void** arguments, Places<PLACE...>) {
@@ -54,9 +61,12 @@ void call(void (*kernel)(Parameters...), void** arguments) {
 }
 
 // Each parameter's size in bytes, negative for floating point, then a zero.
-template <typename T> constexpr int size_code = sizeof(T);
-template <> inline constexpr int size_code<float> = -4;
-template <> inline constexpr int size_code<double> = -8;
+template <typename T>
+constexpr int size_code = sizeof(T);
+template <>
+inline constexpr int size_code<float> = -4;
+template <>
+inline constexpr int size_code<double> = -8;
 
 template <typename... Parameters>
 void describe(void (*)(Parameters...), int* codes) {
@@ -66,8 +76,8 @@ void describe(void (*)(Parameters...), int* codes) {
 
 }  // namespace emulator
 
-#define EXPORT_KERNEL(name)                                                               \
-    extern "C" void call_##name(void** arguments) { emulator::call(name, arguments); }    \
+#define EXPORT_KERNEL(name)                                                            \
+    extern "C" void call_##name(void** arguments) { emulator::call(name, arguments); } \
     extern "C" void describe_##name(int* codes) { emulator::describe(name, codes); }
 
 // Static shared memory goes in a section of its own, so that each block can start with it poisoned.
@@ -99,21 +109,29 @@ T __shfl_xor_sync(unsigned mask, T value, int flip) {
 template <typename T>
 T __shfl_up_sync(unsigned mask, T value, int step) {
     const int lane = emulator::lane();
-    return emulator::from_lane<T>(emulator::share(4, mask, value), lane >= step ? lane - step : lane);
+    return emulator::from_lane<T>(emulator::share(4, mask, value),
+                                  lane >= step ? lane - step : lane);
 }
 
 inline unsigned lanes_holding(const emulator::Lanes& lanes, int value) {
     unsigned found = 0;
-    for (int lane = 0; lane < 32; ++lane) found |= unsigned(emulator::from_lane<int>(lanes, lane) == value) << lane;
+    for (int lane = 0; lane < 32; ++lane)
+        found |= unsigned(emulator::from_lane<int>(lanes, lane) == value) << lane;
     return found;
 }
 
-inline unsigned __match_any_sync(unsigned mask, int value) { return lanes_holding(emulator::share(5, mask, value), value); }
-inline unsigned __ballot_sync(unsigned mask, bool vote) { return lanes_holding(emulator::share(6, mask, int(vote)), 1); }
+inline unsigned __match_any_sync(unsigned mask, int value) {
+    return lanes_holding(emulator::share(5, mask, value), value);
+}
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+    return lanes_holding(emulator::share(6, mask, int(vote)), 1);
+}
 inline int __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
 
 // There is no atomicAdd for floating point, so a kernel that used one would not build.
-inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) { return (*at += value) - value; }
+inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {
+    return (*at += value) - value;
+}
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }
 inline long long atomicMin(long long* at, long long value) {
     const long long old = *at;
@@ -126,6 +144,7 @@ inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline float __int_as_float(int bits) { return emulator::bits_as<float>(bits); }
 inline float __uint_as_float(unsigned bits) { return emulator::bits_as<float>(bits); }
 inline int __float_as_int(float value) { return emulator::bits_as<int>(value); }
+inline double __longlong_as_double(long long bits) { return emulator::bits_as<double>(bits); }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 
@@ -138,6 +157,7 @@ inline float fminf(float a, float b) { return fmin(a, b); }
 inline float fmaxf(float a, float b) { return fmax(a, b); }
 inline float fabsf(float value) { return __builtin_fabsf(value); }
 inline double fabs(double value) { return __builtin_fabs(value); }
+inline double floor(double value) { return __builtin_floor(value); }
 inline float sqrt(float value) { return __builtin_sqrtf(value); }
 inline double sqrt(double value) { return __builtin_sqrt(value); }
 }  // namespace device_math
@@ -157,19 +177,25 @@ using emulator::multiply_add;
 inline void copy_16_async(void* to, const void* from) { emulator::start_copy(to, from); }
 
 template <int PENDING>
-void wait_for_copies() { emulator::wait_for_copies(PENDING); }
+void wait_for_copies() {
+    emulator::wait_for_copies(PENDING);
+}
 
 // PTX ISA, "ldmatrix": threads 8m to 8m + 7 give the rows of matrix m, and each group of four
 // consecutive threads receives one row. Rows that share a bank count as a failure here.
 inline void load_matrices(unsigned (&fragments)[4], const void* row) {
     emulator::check_dynamic_shared(row, 16);
-    struct Offer { unsigned words[4]; unsigned bank_group; } offer;
+    struct Offer {
+        unsigned words[4];
+        unsigned bank_group;
+    } offer;
     __builtin_memcpy(offer.words, row, 16);
     offer.bank_group = reinterpret_cast<unsigned long>(row) / 16 % 8;
     const emulator::Lanes& lanes = emulator::share(7, ~0u, offer);
     const int lane = emulator::lane();
     for (int matrix = 0; matrix < 4; ++matrix) {
-        fragments[matrix] = emulator::from_lane<Offer>(lanes, 8 * matrix + lane / 4).words[lane % 4];
+        fragments[matrix] =
+            emulator::from_lane<Offer>(lanes, 8 * matrix + lane / 4).words[lane % 4];
     }
     for (int other = lane / 8 * 8; other < lane; ++other) {
         if (emulator::from_lane<Offer>(lanes, other).bank_group == offer.bank_group) {

@@ -2,7 +2,8 @@
 //
 // A fiber runs until it reaches a barrier or a warp operation. Blocks, warps and lanes go in
 // shuffled order, and one warp runs as far ahead as the barriers allow, so a missing barrier shows.
-// Shared memory starts poisoned, and an asynchronous copy poisons its target until it is waited for.
+// Shared memory starts poisoned, and an asynchronous copy poisons its target until it is waited
+// for.
 #include <setjmp.h>
 #include <ucontext.h>
 
@@ -15,19 +16,27 @@
 #include <random>
 #include <vector>
 
-struct Dim { unsigned x, y, z; };
+struct Dim {
+    unsigned x, y, z;
+};
 Dim threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
-struct Lanes { alignas(8) unsigned char bytes[32][32]; };
+struct Lanes {
+    alignas(8) unsigned char bytes[32][32];
+};
 
 namespace {
 
 constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 16, MOST_SHARED = 1 << 18, POISON = 0xff;
 enum State { READY, AT_WARP, AT_BARRIER, DONE };
 
-struct Copy { void* to; const void* from; int group; };
+struct Copy {
+    void* to;
+    const void* from;
+    int group;
+};
 
 struct Fiber {
     jmp_buf context;
@@ -97,7 +106,8 @@ void run_warp(int warp) {
             const int lane = (first + i * stride) % 32;
             if (lanes[lane].state == READY) resume(32 * warp + lane);
         }
-        const int waiting = std::count_if(lanes, lanes + 32, [](Fiber& f) { return f.state == AT_WARP; });
+        const int waiting =
+            std::count_if(lanes, lanes + 32, [](Fiber& f) { return f.state == AT_WARP; });
         if (failure || waiting == 0) return;
         for (int lane = 0; lane < 32; ++lane) {
             if (lanes[lane].state != AT_WARP || lanes[lane].operation != lanes[0].operation) {
@@ -120,7 +130,8 @@ void run_block() {
     }
     while (!failure) {
         for (int warp : shuffled(threads / 32)) run_warp(warp);
-        const int done = std::count_if(fibers, fibers + threads, [](Fiber& f) { return f.state == DONE; });
+        const int done =
+            std::count_if(fibers, fibers + threads, [](Fiber& f) { return f.state == DONE; });
         if (failure || done == threads) break;
         if (done) failure = "some threads exited while others waited at a barrier";
         for (int thread = 0; thread < threads; ++thread) fibers[thread].state = READY;
@@ -212,16 +223,20 @@ void multiply_add(float* sums, const unsigned* a, unsigned b0, unsigned b1) {
             unsigned short halves[12];
             std::memcpy(halves, lanes.bytes[lane], sizeof halves);
             const int g = lane / 4, t = lane % 4;
-            for (int i = 0; i < 8; ++i) left[g + 8 * (i / 2 % 2)][2 * t + i % 2 + 8 * (i / 4)] = half_to_float(halves[i]);
-            for (int i = 0; i < 4; ++i) right[2 * t + i % 2 + 8 * (i / 2)][g] = half_to_float(halves[8 + i]);
+            for (int i = 0; i < 8; ++i)
+                left[g + 8 * (i / 2 % 2)][2 * t + i % 2 + 8 * (i / 4)] = half_to_float(halves[i]);
+            for (int i = 0; i < 4; ++i)
+                right[2 * t + i % 2 + 8 * (i / 2)][g] = half_to_float(halves[8 + i]);
         }
         for (int row = 0; row < 16; ++row) {
             for (int inner = 0; inner < 16; ++inner) {
-                for (int column = 0; column < 8; ++column) product[row][column] += left[row][inner] * right[inner][column];
+                for (int column = 0; column < 8; ++column)
+                    product[row][column] += left[row][inner] * right[inner][column];
             }
         }
         for (int lane = 0; lane < 32; ++lane) {
-            for (int i = 0; i < 4; ++i) warp.products[lane][i] = product[lane / 4 + 8 * (i / 2)][lane % 4 * 2 + i % 2];
+            for (int i = 0; i < 4; ++i)
+                warp.products[lane][i] = product[lane / 4 + 8 * (i / 2)][lane % 4 * 2 + i % 2];
         }
     }
     for (int i = 0; i < 4; ++i) {
@@ -238,8 +253,9 @@ void multiply_add(float* sums, const unsigned* a, unsigned b0, unsigned b1) {
 }  // namespace emulator
 
 // Returns null, or what went wrong.
-extern "C" const char* launch(void (*call)(void**), void** values, unsigned blocks_x, unsigned blocks_y,
-                              unsigned threads, int dynamic_bytes, char* static_begin, char* static_end) {
+extern "C" const char* launch(void (*call)(void**), void** values, unsigned blocks_x,
+                              unsigned blocks_y, unsigned threads, int dynamic_bytes,
+                              char* static_begin, char* static_end) {
     using namespace emulator;
     kernel = call;
     arguments = values;
@@ -254,7 +270,8 @@ extern "C" const char* launch(void (*call)(void**), void** values, unsigned bloc
         std::memset(shared, POISON, dynamic_bytes + MARGIN);
         run_block();
         unsigned char* margin = shared + dynamic_bytes;
-        if (std::count(margin, margin + MARGIN, POISON) != MARGIN) failure = "a write passed the end of shared memory";
+        if (std::count(margin, margin + MARGIN, POISON) != MARGIN)
+            failure = "a write passed the end of shared memory";
         if (failure) {
             for (Fiber& fiber : fibers) fiber.is_started = false;
             break;

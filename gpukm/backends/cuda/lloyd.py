@@ -7,7 +7,7 @@ import numpy as np
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.runtime import run
 from gpukm.backends.cuda.status import Fields
-from gpukm.backends.cuda.sums import add_partials, sums_by_label
+from gpukm.backends.cuda.sums import LabelSums, add_partials
 from gpukm.backends.protocol import LloydStep
 
 if TYPE_CHECKING:
@@ -25,25 +25,27 @@ def center_rule(rows: "CudaRows") -> int:
 
 
 class CudaLloyd:
-    def __init__(self, rows: "CudaRows", centers: np.ndarray, tolerance: float) -> None:
+    def __init__(
+        self, rows: "CudaRows", centers: np.ndarray, tolerance: float, stride: float
+    ) -> None:
         runtime, (k, d) = rows.runtime, centers.shape
         search = rows.search(centers)
         self.labels, self._centers, self._status = search.labels, search.centers, search.status
         self._dtype, self._reported = centers.dtype, 0
-        self._sums, self._log = runtime.empty((k, d + 1)), runtime.empty((LOOKAHEAD, 2))
-        self._has_moved, moved = runtime.empty(k, np.int32), runtime.empty(k, np.int32)
+        self._log = runtime.empty((LOOKAHEAD, 2))
+        self._has_moved, moved = runtime.empty(k, np.int32), runtime.empty(k, np.int64)
 
         self._label = search.launches((moved, self._has_moved) if search.can_prune else None)
         if search.fused:
+            self._sums = runtime.empty((k, d + 1))
             partials = runtime.empty((search.fused.blocks, k, d + 1))
             self._assign = [
                 search.fused_launch(rows.device_weights, partials),
-                add_partials(runtime, partials, None, self._sums, self._status),
+                add_partials(runtime, partials, None, 0, self._sums, self._status),
             ]
         else:
-            self._assign = self._label + sums_by_label(
-                rows.matrix, rows.device_weights, self.labels, self._sums, self._status
-            )
+            by_label = LabelSums(rows.matrix, rows.device_weights, self.labels, k, self._status)
+            self._assign, self._sums = self._label + by_label.launches, by_label.sums
         common = {
             "k": k,
             "changes": runtime.empty((k, 2)),
@@ -53,7 +55,8 @@ class CudaLloyd:
         self._update = [
             runtime.spread_over(
                 "move_centers", {}, k * plan.WARP, 128, sums=self._sums, d=d, centers=self._centers,
-                rule=center_rule(rows), mean=runtime.upload(rows.spread().mean), **common,
+                rule=center_rule(rows), stride=stride, mean=runtime.upload(rows.spread().mean),
+                **common,
             ),
             runtime.bind(
                 "conclude_step", {}, 1, 256, tolerance=tolerance, most_moved=int(FEW_MOVED * k),

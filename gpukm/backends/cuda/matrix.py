@@ -1,4 +1,4 @@
-"""A dense matrix on the device, and the kernels that read it without any centres."""
+"""A dense matrix on the device, and the kernels that read it directly."""
 
 import math
 from functools import cached_property
@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.arrays import center_dtype_for
-from gpukm.backends.cuda.plan import WARP, ceil_div
-from gpukm.backends.cuda.runtime import Runtime
+from gpukm.backends.cuda.plan import DIRECT_CENTERS, DIRECT_ROWS, WARP, ceil_div, lanes_per_row
+from gpukm.backends.cuda.runtime import Launch, Runtime
+from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.protocol import LARGEST_VALUE, Spread
 
 
@@ -20,9 +21,12 @@ class Survey(NamedTuple):
 
 
 class DeviceMatrix:
+    is_sparse = False
+
     def __init__(self, runtime: Runtime, values: Any, element: str, metric: str) -> None:
         self.runtime, self.values, self.element, self.metric = runtime, values, element, metric
         self.n, self.d = values.shape
+        self.width = self.d
         self.affine = None
         self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric != "euclidean")}
         self.packed: Any = None  # the fp16 copy, once tensor.py has made and kept one
@@ -81,7 +85,52 @@ class DeviceMatrix:
         )()  # fmt: skip
         return taken
 
-    def subset(self, listed: Any) -> "DeviceMatrix":
+    def measure(self, centers: Any, labels: Any, earlier: Any = None) -> Any:
+        """Each row's distance to its labelled centre. `earlier` ones are lowered in place."""
+        distances = self.runtime.empty(self.n) if earlier is None else earlier
+        self._measure(
+            **self.arguments, n=self.n, centers=centers, labels=labels,
+            keep_lower=earlier is not None, distances=distances,
+        )  # fmt: skip
+        return distances
+
+    def _measure(self, **arguments: Any) -> None:
+        lanes = lanes_per_row(self.d)
+        defines = {**self.defines, "LANES": lanes}
+        self.runtime.spread_over("residuals", defines, self.n * lanes, 256, **arguments)()
+
+    def tabulate(self, centers: Any, direct: Defines, table: Any, listed: Any) -> None:
+        """Fill `table`: as users see it, or, for `listed` rows, squared and centre by centre."""
+        k, count = len(centers), self.n if listed is None else len(listed)
+        row_stride, center_stride = (k, 1) if listed is None else (1, count)
+        self._tabulate(
+            {**direct, "OUT": table.dtype.name}, **self.arguments, listed=listed, count=count,
+            centers=centers, k=k, as_reported=listed is None, row_stride=row_stride,
+            center_stride=center_stride, table=table,
+        )  # fmt: skip
+
+    def _tabulate(self, defines: Defines, **arguments: Any) -> None:
+        blocks = ceil_div(arguments["count"], DIRECT_ROWS) * ceil_div(
+            arguments["k"], DIRECT_CENTERS
+        )
+        self.runtime.bind("distance_table", defines, blocks, 256, **arguments)()
+
+    def sum_spans(self, spans: int, **arguments: Any) -> Launch:
+        return self.runtime.spread_over(
+            "sum_spans", self.defines, spans * (self.d + 1), 256, **self.arguments, **arguments
+        )
+
+    def score_batch(self, direct: Defines, **arguments: Any) -> list[Launch]:
+        """Launches that score a training batch by direct differences."""
+        blocks = ceil_div(arguments["count"], DIRECT_ROWS)
+        return [
+            self.runtime.bind(
+                "score_batch_direct", direct, blocks, 256, **self.arguments, **arguments
+            )
+        ]
+
+    def subset(self, indices: np.ndarray) -> "DeviceMatrix":
+        listed = self.runtime.upload(indices, np.int64)
         copied = self.runtime.empty((len(listed), self.d), self.values.dtype)
         self.runtime.spread_over(
             "copy_rows", self.defines, copied.size, 256,

@@ -11,7 +11,6 @@ DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
 FUSED_THREADS = 128  # in assign_and_sum.cu
 CLASSES = 8  # in doubts.cuh
 CHUNK_ROWS = 256  # in draw_rows.cu
-SPAN_ROWS = 128
 # From this many multiply-adds a pass, pruning is worth its two extra launches.
 PRUNING_WORK = 2**33
 # Rows packed at a time when the whole fp16 copy is not kept.
@@ -39,7 +38,7 @@ class TensorPlan(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         row_columns = self.width if self.rows_resident else self.stages * self.depth
-        return self.stages * TILE_CENTERS * (2 * self.depth + 4) + 2 * self.threads * row_columns
+        return self.stages * TILE_CENTERS * (2 * self.depth + 8) + 2 * self.threads * row_columns
 
     @property
     def defines(self) -> dict[str, int]:
@@ -79,7 +78,7 @@ def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:
         (TensorPlan(width, 4, depth, 3, False), 1),
         (TensorPlan(width, 4, 32, 3, False), 1),
     ]
-    reserved = 4096  # static shared memory, and the driver's share
+    reserved = 6400  # static shared memory, and the driver's share
     for plan, blocks in choices:
         if blocks * (plan.shared_bytes + reserved) <= limits.shared_bytes:
             return plan
@@ -98,6 +97,11 @@ def fused_plan(n: int, d: int, k: int, real_bytes: int, limits: Limits) -> Fused
 def sort_chunk_rows(n: int, k: int) -> int:
     """Rows per warp in the counting sort. Its table, k entries a chunk, stays within 2n + k."""
     return round_up(max(256, k // 2, ceil_div(n, 4096)), WARP)
+
+
+def span_rows(n: int, d: int, width: int) -> int:
+    """Rows per partial sum. Sparse rows get long spans, since each partial is dense."""
+    return 128 if width == d else max(128, min(n, 2 * d // width))
 
 
 def lanes_per_row(d: int) -> int:

@@ -5,19 +5,22 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.lloyd import LOOKAHEAD, CudaLloyd
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import Runtime
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.seeding import CudaPotential
-from gpukm.backends.cuda.sources import Defines, storage_dtype
+from gpukm.backends.cuda.sources import storage_dtype
+from gpukm.backends.cuda.sparse import SparseMatrix
 from gpukm.backends.cuda.sums import chunk_prefix
-from gpukm.backends.protocol import Backend, Spread
+from gpukm.backends.cuda.training import CudaTrainer
+from gpukm.backends.protocol import POWER_STEPS, Backend, Batches, Spread
 
 
 class CudaBackend:
     lookahead = LOOKAHEAD
+    batch_values = 2**27
+    group_size = 96  # most groups then fit one tile of 128
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.name = runtime, f"cuda:{runtime.index}"
@@ -27,6 +30,8 @@ class CudaBackend:
 
     def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "CudaRows":
         runtime, element = self.runtime, arrays.element_of(matrix)
+        if arrays.is_sparse(matrix):
+            return CudaRows(self, SparseMatrix(runtime, matrix, metric), weights)
         if arrays.gpu_of(matrix) == runtime.index:
             if arrays.is_torch(matrix):
                 # No stream to wait for: `active` has waited for the whole device.
@@ -53,6 +58,7 @@ class CudaRows:
             matrix.d,
             matrix.metric,
         )
+        self.width = matrix.width
         self.center_dtype = arrays.center_dtype_for(matrix.element)
         self.device_weights = None if weights is None else self.runtime.upload(weights)
 
@@ -76,8 +82,12 @@ class CudaRows:
         return self.matrix.take(self.runtime.upload(indices, np.int64)).get()
 
     def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "CudaRows":
+        return CudaRows(self.backend, self.matrix.subset(indices), weights)
+
+    def wrap(self, values: Any) -> "CudaRows":
+        """A device array of float64 as Euclidean rows on the same backend."""
         return CudaRows(
-            self.backend, self.matrix.subset(self.runtime.upload(indices, np.int64)), weights
+            self.backend, DeviceMatrix(self.runtime, values, "float64", "euclidean"), None
         )
 
     def search(self, centers: np.ndarray) -> Search:
@@ -88,18 +98,7 @@ class CudaRows:
         return self.search(centers).once()
 
     def residuals(self, centers: np.ndarray, labels: Any) -> Any:
-        return self.measure(self.runtime.upload(centers, np.float64), labels, None)
-
-    def measure(self, centers: Any, labels: Any, earlier: Any) -> Any:
-        """Residuals from centres on the device. `earlier` ones, if given, are lowered in place."""
-        distances = self.runtime.empty(self.n) if earlier is None else earlier
-        lanes = plan.lanes_per_row(self.d)
-        self.runtime.spread_over(
-            "residuals", {**self.matrix.defines, "LANES": lanes}, self.n * lanes, 256,
-            **self.matrix.arguments, n=self.n, centers=centers, labels=labels,
-            keep_lower=earlier is not None, distances=distances,
-        )()  # fmt: skip
-        return distances
+        return self.matrix.measure(self.runtime.upload(centers, np.float64), labels)
 
     def total(self, values: Any) -> float:
         return float(chunk_prefix(self.runtime, values, self.device_weights, self.n)[-1:].get()[0])
@@ -109,23 +108,32 @@ class CudaRows:
         if dtype == np.float64:
             direct["REAL"] = "double"
         table = self.runtime.empty((self.n, len(centers)), dtype)
-        self.tabulate(self.runtime.upload(centers, np.float64), direct, table, None)
+        self.matrix.tabulate(self.runtime.upload(centers, np.float64), direct, table, None)
         return table
 
-    def tabulate(self, centers: Any, direct: Defines, table: Any, listed: Any) -> None:
-        """Fill `table`: as users see it, or, for `listed` rows, squared and centre by centre."""
-        k, count = len(centers), self.n if listed is None else len(listed)
-        row_stride, center_stride = (k, 1) if listed is None else (1, count)
-        blocks = plan.ceil_div(count, plan.DIRECT_ROWS) * plan.ceil_div(k, plan.DIRECT_CENTERS)
-        self.runtime.bind(
-            "distance_table", {**direct, "OUT": table.dtype.name}, blocks, 256,
-            **self.matrix.arguments, listed=listed, count=count, centers=centers, k=k,
-            as_reported=listed is None, row_stride=row_stride, center_stride=center_stride,
-            table=table,
+    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        runtime, (count, size) = self.runtime, members.shape
+        places = runtime.upload(guess)
+        runtime.bind(
+            "project_sets", self.matrix.defines, count, 256,
+            **self.matrix.arguments, members=runtime.upload(members), size=size,
+            weights=runtime.upload(weights), scale=self.spread().scale, steps=POWER_STEPS,
+            axes=runtime.empty((count, self.d)), places=places,
         )()  # fmt: skip
+        return places.get()
 
-    def start_lloyd(self, centers: np.ndarray, tolerance: float) -> CudaLloyd:
-        return CudaLloyd(self, centers, tolerance)
+    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> CudaLloyd:
+        return CudaLloyd(self, centers, tolerance, stride)
+
+    def start_training(
+        self,
+        centers: np.ndarray,
+        masses: np.ndarray,
+        batches: Batches,
+        joining: float,
+        tightness: float,
+    ) -> CudaTrainer:
+        return CudaTrainer(self, centers, masses, batches, joining, tightness)
 
     def start_seeding(self) -> CudaPotential:
         return CudaPotential(self)

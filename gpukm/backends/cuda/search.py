@@ -27,9 +27,13 @@ class Search:
         self.status = Status(runtime)
         self.labels = runtime.empty(matrix.n, np.int32)
         real_bytes = 4 if direct["REAL"] == "float" else 8
+        self.fused: plan.FusedPlan | None = None
+        self.tensor: TensorFilter | None = None
+        if matrix.is_sparse:
+            return
         self.fused = plan.fused_plan(self.n, matrix.d, self.k, real_bytes, runtime.limits)
         tiles = None if self.fused else plan.tensor_plan(matrix.d, runtime.limits)
-        self.tensor = TensorFilter(matrix, tiles, self.status) if tiles else None
+        self.tensor = TensorFilter(matrix, tiles) if tiles else None
 
     @property
     def can_prune(self) -> bool:
@@ -45,6 +49,11 @@ class Search:
         if self.fused:
             return [self.fused_launch(None, None)]
         runtime, n = self.runtime, self.matrix.n
+        if self.matrix.is_sparse:
+            return self.matrix.score_batch(
+                self.direct, listed=None, count=n, centers=self.centers, factors=None, k=self.k,
+                found_labels=self.labels, found_scores=None, halt=self.status.halt,
+            )  # fmt: skip
         outputs = {
             "labels": self.labels,
             "doubt_count": self.status.doubt_count,
@@ -52,9 +61,9 @@ class Search:
             "doubt_candidates": runtime.empty((n, plan.CLASSES), np.int32),
         }
         if self.tensor and moved:
-            filters = self.tensor.pruned(self.centers, *moved, outputs)
+            filters = self.tensor.pruned(self.centers, *moved, self.status, outputs)
         elif self.tensor:
-            filters = self.tensor.all_rows(self.centers, self.problems, outputs)
+            filters = self.tensor.all_rows(self.centers, self.problems, self.status.halt, outputs)
         else:
             grid = plan.ceil_div(self.n, plan.DIRECT_ROWS), self.problems
             filters = [

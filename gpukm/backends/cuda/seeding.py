@@ -22,7 +22,7 @@ class CudaPotential:
         rows, runtime = self._rows, self._runtime
         centers = rows.matrix.take(runtime.upload(seeds, np.int64))
         labels = Search(rows.matrix, centers, self._direct).once()
-        self._nearest = rows.measure(centers, labels, self._nearest)
+        self._nearest = rows.matrix.measure(centers, labels, self._nearest)
         self._prefix = chunk_prefix(runtime, self._nearest, rows.device_weights, rows.n)
         return float(self._prefix[-1:].get()[0])
 
@@ -50,7 +50,7 @@ class CudaPotential:
         targets = runtime.upload(np.concatenate([proposals, witnesses]), np.int64)
         table, seeds = runtime.empty((count, len(targets))), runtime.empty(wanted, np.int64)
         centers = self._rows.matrix.take(targets[:count])
-        self._rows.tabulate(centers, self._direct, table, targets)
+        self._rows.matrix.tabulate(centers, self._direct, table, targets)
         runtime.bind(
             "choose_seeds", {}, 1, 512,
             table=table, targets=targets, proposals=count, target_count=len(targets),

@@ -10,7 +10,7 @@ import numpy as np
 
 Defines = Mapping[str, str | int]
 
-_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\(.*\)\n(\w+)\(([^)]*)\)')
+_KERNEL = re.compile(r"__global__ void\s+__launch_bounds__\([^)]*\)\s+(\w+)\(([^)]*)\)")
 _INCLUDE = re.compile(r'#include "(.+)"')
 _DTYPES = {
     "int": "int32",
@@ -19,6 +19,7 @@ _DTYPES = {
     "index_t": "int64",
     "half_t": "float16",
     "bfloat16": "uint16",
+    "sparse": "int64",
 }
 
 

@@ -52,27 +52,40 @@ def sort_by_label(
     ]  # fmt: skip
 
 
-def add_partials(runtime: Runtime, partials: Any, starts: Any, sums: Any, status: Status) -> Launch:
+def add_partials(
+    runtime: Runtime, partials: Any, starts: Any, span_rows: int, sums: Any, status: Status | None
+) -> Launch:
     """With no `starts`, `partials` is a stack of arrays shaped like `sums`."""
     k, d = len(sums), sums.shape[1] - 1
     return runtime.bind(
         "add_partials", {}, k * (d // plan.WARP + 1), 256,
-        partials=partials, starts=starts, span_rows=plan.SPAN_ROWS,
+        partials=partials, starts=starts, span_rows=span_rows,
         layers=len(partials) if starts is None else 0, k=k, d=d, sums=sums,
-        found_empty=status.found_empty, halt=status.halt,
+        found_empty=status and status.found_empty, halt=status and status.halt,
     )  # fmt: skip
 
 
-def sums_by_label(
-    matrix: DeviceMatrix, weights: Any, labels: Any, sums: Any, status: Status
-) -> list[Launch]:
-    runtime, k = matrix.runtime, len(sums)
-    order, starts, sort = sort_by_label(runtime, labels, k, status.halt)
-    spans = plan.ceil_div(matrix.n, plan.SPAN_ROWS)
-    partials = runtime.empty((spans + k, matrix.d + 1))
-    sum_spans = runtime.spread_over(
-        "sum_spans", matrix.defines, spans * (matrix.d + 1), 256,
-        **matrix.arguments, weights=weights, n=matrix.n, labels=labels, order=order, starts=starts,
-        span_rows=plan.SPAN_ROWS, partials=partials, halt=status.halt,
-    )  # fmt: skip
-    return [*sort, sum_spans, add_partials(runtime, partials, starts, sums, status)]
+class LabelSums:
+    """Launches that sum all rows by label, or the rows in `listed`, which `labels` then follows."""
+
+    def __init__(
+        self,
+        matrix: DeviceMatrix,
+        weights: Any,
+        labels: Any,
+        k: int,
+        status: Status | None = None,
+        listed: Any = None,
+    ) -> None:
+        runtime, n, halt = matrix.runtime, len(labels), status and status.halt
+        self.sums = runtime.empty((k, matrix.d + 1))
+        self.order, self.starts, sort = sort_by_label(runtime, labels, k, halt)
+        span_rows = plan.span_rows(n, matrix.d, matrix.width)
+        spans = plan.ceil_div(n, span_rows)
+        partials = runtime.empty((spans + k, matrix.d + 1))
+        sum_spans = matrix.sum_spans(
+            spans, weights=weights, listed=listed, n=n, labels=labels, order=self.order,
+            starts=self.starts, span_rows=span_rows, partials=partials, halt=halt,
+        )  # fmt: skip
+        add = add_partials(runtime, partials, self.starts, span_rows, self.sums, status)
+        self.launches = [*sort, sum_spans, add]

@@ -25,15 +25,19 @@ class Packed(NamedTuple):
     def as_centers(self) -> dict[str, Any]:
         return {"centers": self.values, "center_floors": self.floors, "center_slacks": self.slacks}
 
+    def as_trained_centers(self) -> dict[str, Any]:
+        """Centres packed with factors keep those in place of slacks."""
+        return {"centers": self.values, "center_floors": self.floors, "center_factors": self.slacks}
+
 
 class TensorFilter:
-    def __init__(self, matrix: DeviceMatrix, tiles: plan.TensorPlan, status: Status) -> None:
-        self.matrix, self.tiles, self.status, self.runtime = matrix, tiles, status, matrix.runtime
+    def __init__(self, matrix: DeviceMatrix, tiles: plan.TensorPlan) -> None:
+        self.matrix, self.tiles, self.runtime = matrix, tiles, matrix.runtime
         self.origin = self.runtime.upload(matrix.survey.spread.mean)
         self.scale = 2.0 ** min(PACKED_EXPONENT - math.frexp(matrix.survey.extent)[1], 400)
         if matrix.packed is None and self._is_worth_keeping():
             packed = self.buffers(matrix.n)
-            self._pack_rows(0, matrix.n, packed, None)()
+            self.pack_rows(packed, matrix.n)()
             matrix.packed = packed
 
     def _is_worth_keeping(self) -> bool:
@@ -49,50 +53,54 @@ class TensorFilter:
 
     def _pack(self, defines: Any, into: Packed, problems: int, **arguments: Any) -> Launch:
         blocks = plan.ceil_div(arguments["padded_count"] * plan.WARP, 256)
+        optional = dict.fromkeys(["listed", "listed_count", "factors", "halt"])
         return self.runtime.bind(
             "pack", defines, (blocks, problems), 256,
             d=self.matrix.d, width=self.tiles.width, origin=self.origin, scale=self.scale,
-            packed=into.values, floors=into.floors, slacks=into.slacks, **arguments,
+            packed=into.values, floors=into.floors, slacks=into.slacks, **optional | arguments,
         )  # fmt: skip
 
-    def _pack_rows(self, start: int, count: int, into: Packed, halt: Any) -> Launch:
-        matrix, part = self.matrix, slice(start, start + count)
+    def pack_rows(self, into: Packed, count: int, start: int = 0, **optional: Any) -> Launch:
+        matrix = self.matrix
         return self._pack(
-            matrix.defines, into, 1,
-            rows=matrix.values[part], affine=None if matrix.affine is None else matrix.affine[part],
-            count=count, padded_count=count, listed=None, listed_count=None, factor=1, halt=halt,
+            matrix.defines, into, 1, rows=matrix.values[start:],
+            affine=None if matrix.affine is None else matrix.affine[start:],
+            count=count, padded_count=count, multiple=1, **optional,
         )  # fmt: skip
 
     def pack_centers(
-        self, centers: Any, problems: int = 1, listed: Any = None, listed_count: Any = None
+        self, centers: Any, problems: int = 1, **optional: Any
     ) -> tuple[Packed, Launch]:
-        k = len(centers) // problems
+        k = len(optional.get("listed", centers)) // problems
         padded_k = plan.round_up(k, plan.TILE_CENTERS)
         packed = self.buffers(problems * padded_k)
         return packed, self._pack(
             {"ROW": "float64", "UNIT": 0}, packed, problems,
-            rows=centers, affine=None, count=k, padded_count=padded_k, listed=listed,
-            listed_count=listed_count, factor=-2, halt=self.status.halt,
+            rows=centers, affine=None, count=k, padded_count=padded_k, multiple=-2, **optional,
         )  # fmt: skip
 
     def bind(self, kernel: str, count: int, problems: int = 1, /, **arguments: Any) -> Launch:
+        """A launch with a block for each tile of `count` rows."""
         tiles = self.tiles
         grid = plan.ceil_div(count, tiles.threads), problems
         return self.runtime.bind(
             kernel, tiles.defines, grid, tiles.threads, tiles.shared_bytes,
-            width=tiles.width, halt=self.status.halt, **arguments,
+            width=tiles.width, **arguments,
         )  # fmt: skip
 
-    def all_rows(self, centers: Any, problems: int, outputs: dict[str, Any]) -> list[Launch]:
+    def all_rows(
+        self, centers: Any, problems: int, halt: Any, outputs: dict[str, Any]
+    ) -> list[Launch]:
         """Launches that filter every row, packing them a chunk at a time if no copy is kept."""
         n, packed_rows = self.matrix.n // problems, self.matrix.packed
-        packed, pack_centers = self.pack_centers(centers, problems)
+        packed, pack_centers = self.pack_centers(centers, problems, halt=halt)
         padded_k = len(packed.floors) // problems
-        common = {"listed": None, "listed_count": None, "uppers": None, "others": None, **outputs}
+        common = dict.fromkeys(["listed", "listed_count", "uppers", "others"]) | outputs
+        common |= {"padded_k": padded_k, "halt": halt}
         if packed_rows is not None:
             return [pack_centers, self.bind(
                 "nearest_tensor", n, problems, **packed_rows.as_rows(), count=n, first_number=0,
-                **packed.as_centers(), padded_k=padded_k, **common,
+                **packed.as_centers(), **common,
             )]  # fmt: skip
         launches = [pack_centers]
         chunk = self.buffers(min(n, max(1, plan.PACKED_CHUNK_BYTES // (2 * self.tiles.width))))
@@ -100,26 +108,32 @@ class TensorFilter:
             own = Packed(*(part[problem * padded_k : (problem + 1) * padded_k] for part in packed))
             for start in range(0, n, len(chunk.floors)):
                 first, count = problem * n + start, min(len(chunk.floors), n - start)
-                launches.append(self._pack_rows(first, count, chunk, self.status.halt))
+                launches.append(self.pack_rows(chunk, count, first, halt=halt))
                 launches.append(self.bind(
                     "nearest_tensor", count, **chunk.as_rows(), count=count, first_number=first,
-                    **own.as_centers(), padded_k=padded_k, **common,
+                    **own.as_centers(), **common,
                 ))  # fmt: skip
         return launches
 
     def pruned(
-        self, centers: Any, moved: Any, has_moved: Any, outputs: dict[str, Any]
+        self, centers: Any, moved: Any, has_moved: Any, status: Status, outputs: dict[str, Any]
     ) -> list[Launch]:
         """Launches that score the centres that moved, then filter only the rows that may change."""
-        n, status, empty = self.matrix.n, self.status, self.runtime.empty
+        n, empty, halt = self.matrix.n, self.runtime.empty, status.halt
         bounds = {"uppers": empty(n, np.float32), "others": empty(n, np.float32)}
         unsettled = empty(n, np.int64)
-        packed, pack_moved = self.pack_centers(centers, 1, moved, status.moved_count)
+        packed, pack_moved = self.pack_centers(
+            centers, listed=moved, listed_count=status.moved_count, halt=halt
+        )
         score_moved = self.bind(
             "nearest_moved", n, **self.matrix.packed.as_rows(), n=n, **packed.as_centers(),
             moved=moved, moved_count=status.moved_count, has_moved=has_moved,
             labels=outputs["labels"], **bounds, unsettled=unsettled,
-            unsettled_count=status.unsettled_count,
+            unsettled_count=status.unsettled_count, halt=halt,
         )  # fmt: skip
         listed = {"listed": unsettled, "listed_count": status.unsettled_count}
-        return [pack_moved, score_moved, *self.all_rows(centers, 1, outputs | bounds | listed)]
+        return [
+            pack_moved,
+            score_moved,
+            *self.all_rows(centers, 1, halt, outputs | bounds | listed),
+        ]

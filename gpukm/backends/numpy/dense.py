@@ -17,10 +17,12 @@ STREAMED_VALUES = 2**17
 
 
 class DenseTiles:
+    is_sparse = False
+
     def __init__(self, matrix: Any, metric: str) -> None:
         self.matrix = matrix
         self.n, self.d = matrix.shape
-        self.width = self.d  # values stored per row
+        self.width = max(1, matrix.size // self.n)  # values stored per row
         self.affine: np.ndarray | None = None
         if metric != "euclidean":
             self.affine = np.concatenate(self.map(lambda tile: self.affine_of(tile, metric)))

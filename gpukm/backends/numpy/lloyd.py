@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukm.backends.metric import centers_from_sums
+from gpukm.backends.metric import as_compared, centers_from_sums
 from gpukm.backends.numpy.pruning import Labelling
 from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.protocol import LloydStep
@@ -19,8 +19,8 @@ FEW_VALUES = 2**14
 
 
 class NumpyLloyd:
-    def __init__(self, rows: "NumpyRows", centers: np.ndarray) -> None:
-        self._rows, self._centers = rows, centers
+    def __init__(self, rows: "NumpyRows", centers: np.ndarray, stride: float) -> None:
+        self._rows, self._centers, self._stride = rows, centers, stride
         self._labelling = Labelling(rows.tiles, centers)
         self.labels = self._labelling.labels
         self._explained = np.zeros(len(centers))
@@ -70,18 +70,22 @@ class NumpyLloyd:
     def update(self) -> None:
         self._stopped = not self._sums[:, -1].all()
         if not self._stopped:
-            self._move_centers(self._sums)
+            self._move_centers(self._sums, self._stride)
 
     def resume(self, sums: np.ndarray) -> None:
         self._stopped = False
         self._outdated[:] = True
-        self._move_centers(sums)
+        self._move_centers(sums, 1)
         self._outdated[:] = True  # these centres do not come from the run's own sums
 
-    def _move_centers(self, sums: np.ndarray) -> None:
+    def _move_centers(self, sums: np.ndarray, stride: float) -> None:
         rows, which = self._rows, np.flatnonzero(self._outdated)
         sums, previous = sums[which], self._centers[which]
         moved = centers_from_sums(sums, previous, rows.metric, rows.center_dtype)
+        if stride != 1:
+            moved = as_compared(
+                previous + (moved - previous) * moved.dtype.type(stride), rows.metric
+            )
         steps = np.subtract(moved, previous, dtype=np.float64)
         mean, weight = rows.spread().mean, sums[:, -1:]
         offsets = moved - mean
@@ -89,7 +93,7 @@ class NumpyLloyd:
         self._explained[which] = np.einsum("ij,ij->i", offsets, pull)
         self._centers = self._centers.copy()
         self._centers[which] = moved
-        self._outdated[:] = False
+        self._outdated[:] = stride != 1
         self._steps.append(LloydStep(float(np.vdot(steps, steps)), float(self._explained.sum())))
 
     def report(self) -> tuple[list[LloydStep], bool]:

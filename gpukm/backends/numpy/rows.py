@@ -6,19 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of
+from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of, is_sparse
+from gpukm.backends.numpy.axes import project
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.lloyd import NumpyLloyd
 from gpukm.backends.numpy.search import Search
 from gpukm.backends.numpy.seeding import NumpyPotential
+from gpukm.backends.numpy.sparse import SparseTiles
 from gpukm.backends.numpy.threads import CORES, map_tiles
-from gpukm.backends.protocol import Backend, Spread
+from gpukm.backends.numpy.training import NumpyTrainer
+from gpukm.backends.protocol import Backend, Batches, Spread
 
 
 class NumpyBackend:
     name = "cpu"
     lookahead = 1
+    batch_values = 2**23
+    group_size = 64
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -27,7 +32,12 @@ class NumpyBackend:
             yield
 
     def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "NumpyRows":
-        return NumpyRows(self, DenseTiles(as_numpy(matrix), metric), weights, metric)
+        tiles = (
+            SparseTiles(matrix, metric)
+            if is_sparse(matrix)
+            else DenseTiles(as_numpy(matrix), metric)
+        )
+        return NumpyRows(self, tiles, weights, metric)
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -41,7 +51,7 @@ class NumpyRows:
         self, backend: Backend, tiles: DenseTiles, weights: np.ndarray | None, metric: str
     ) -> None:
         self.backend, self.tiles, self.weights, self.metric = backend, tiles, weights, metric
-        self.n, self.d = tiles.n, tiles.d
+        self.n, self.d, self.width = tiles.n, tiles.d, tiles.width
         self.center_dtype = center_dtype_for(element_of(tiles.matrix))
         self._spread: Spread | None = None
 
@@ -105,8 +115,21 @@ class NumpyRows:
         map_tiles(fill, self.n, max(16, 2**19 // (len(centers) + self.tiles.width)))
         return result
 
-    def start_lloyd(self, centers: np.ndarray, tolerance: float) -> NumpyLloyd:
-        return NumpyLloyd(self, centers)  # nothing is queued here, so nothing needs halting
+    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        return project(self.tiles, self.spread().scale, members, weights, guess)
+
+    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> NumpyLloyd:
+        return NumpyLloyd(self, centers, stride)  # nothing is queued, so nothing needs halting
+
+    def start_training(
+        self,
+        centers: np.ndarray,
+        masses: np.ndarray,
+        batches: Batches,
+        joining: float,
+        tightness: float,
+    ) -> NumpyTrainer:
+        return NumpyTrainer(self, centers, masses, batches, joining, tightness)
 
     def start_seeding(self) -> NumpyPotential:
         return NumpyPotential(self)

@@ -50,20 +50,13 @@ class Scorer:
     def pack(self, rows: Any) -> Packed:
         """Centre and scale `rows`."""
         count, d = rows.shape
-        if self.ones_column and d <= FEW_COLUMNS:
-            values = np.empty((d + 1, count), self.dtype).T
-            rows, origin, out = rows.T, self.origin[:, None], values.T[:d]
-        else:
-            values = np.empty((count, d + self.ones_column), self.dtype)
-            origin, out = self.origin, values[:, :d]
-            if not self.ones_column and d <= 4 * FEW_COLUMNS:
-                origin = self._repeated_origin(count)
-        if self.scale == 1:
-            np.subtract(rows, origin, out=out, dtype=np.result_type(rows, origin, self.dtype))
-        else:
-            np.multiply(np.subtract(rows, origin, dtype=np.float64), self.scale, out=out)
+        by_column = self.ones_column and d <= FEW_COLUMNS
+        values: Any = np.empty((count, d + self.ones_column), self.dtype, "F" if by_column else "C")
+        is_flat = not self.ones_column and d <= 4 * FEW_COLUMNS
+        origin = self._repeated_origin(count) if is_flat else self.origin[None]
+        norms = shift_and_scale(rows, origin, self.scale, values[:, :d])
         values[:, d:] = 1
-        return Packed(values, *self.bounds(np.einsum("ij,ij->i", values[:, :d], values[:, :d])))
+        return Packed(values, *self.bounds(norms))
 
     def _repeated_origin(self, count: int) -> np.ndarray:
         """NumPy subtracts equal shapes in one loop, but starts a new one for each broadcast row."""
@@ -95,6 +88,18 @@ class Scorer:
         part.matrix = self.matrix[centers]
         part.floor, part.slack = self.floor[centers], self.slack[centers]
         return part
+
+
+def shift_and_scale(rows: np.ndarray, origin: np.ndarray, scale: float, out: np.ndarray) -> Any:
+    """Write (rows - origin) x scale into `out`, and return each row's squared length."""
+    arguments = rows, origin, out
+    if out.strides[0] < out.strides[1]:  # NumPy's inner loop follows the last axis
+        arguments = rows.T, origin.T, out.T
+    if scale == 1:
+        np.subtract(*arguments, dtype=np.result_type(*arguments))
+    else:
+        np.multiply(np.subtract(*arguments[:2], dtype=np.float64), scale, out=arguments[2])
+    return np.einsum("ij,ij->i", out, out)
 
 
 def scale_for(extents: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """Exact nearest centres: filter in float32, then re-check the rows left in doubt."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,15 +30,23 @@ def tile_rows(k: int, width: int) -> int:
     return min(16384, max(16, values // (min(k, CENTERS_PER_TILE) + width)))
 
 
-def bound(scorer: Scorer, rows: Packed) -> Bounds:
-    """Score one tile of rows against every centre of `scorer`."""
-    labels, best, second = two_lowest(scorer.scores(rows, slice(0, CENTERS_PER_TILE)))
-    for start in range(CENTERS_PER_TILE, len(scorer.slack), CENTERS_PER_TILE):
-        part = slice(start, start + CENTERS_PER_TILE)
-        part_labels, part_best, part_second = two_lowest(scorer.scores(rows, part))
+def best_two(
+    scores_of: Callable[[slice], np.ndarray], k: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `two_lowest`, asking for the scores of one tile of centres at a time."""
+    labels, best, second = two_lowest(scores_of(slice(0, CENTERS_PER_TILE)))
+    for start in range(CENTERS_PER_TILE, k, CENTERS_PER_TILE):
+        scores = scores_of(slice(start, start + CENTERS_PER_TILE))
+        part_labels, part_best, part_second = two_lowest(scores)
         second = np.minimum(np.minimum(second, part_second), np.maximum(best, part_best))
         labels = np.where(part_best < best, part_labels + start, labels)
         best = np.minimum(best, part_best)
+    return labels, best, second
+
+
+def bound(scorer: Scorer, rows: Packed) -> Bounds:
+    """Score one tile of rows against every centre of `scorer`."""
+    labels, best, second = best_two(partial(scorer.scores, rows), len(scorer.slack))
     best += rows.floor
     second += rows.floor
     return Bounds(labels, best, best + rows.slack + scorer.slack.take(labels), second)
@@ -95,7 +104,7 @@ class Search:
         """Labels from direct float64 distances to every centre that could be the nearest."""
         rows = self.tiles.read(index)
         possible = _candidates(self.scorer, rows)
-        if np.count_nonzero(possible) > MANY_CANDIDATES * len(index):
+        if np.count_nonzero(possible) > MANY_CANDIDATES * len(index) and not self.tiles.is_sparse:
             possible = _candidates(self.fine_scorer, rows)
         if self.tiles.affine is not None:  # a row with no direction ties everywhere
             possible[self.tiles.affine[index, 1] == 0] = False

@@ -1,0 +1,92 @@
+"""Launches that give a training batch its approximate labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.runtime import Launch
+from gpukm.backends.cuda.sums import sort_by_label
+from gpukm.backends.cuda.tensor import TensorFilter
+
+# Clusters tighter than this, relative to the whole, would blur in fp16.
+FP16_TIGHTNESS = 0.03
+
+
+class Scoring(NamedTuple):
+    """Launches, and what keep_scores needs to read their results."""
+
+    launches: list[Launch]
+    results: dict[str, Any]
+    unit: float  # of the scores
+
+
+class BatchSearch:
+    def __init__(
+        self, matrix: DeviceMatrix, listed: Any, centers: Any, factors: Any, tightness: float
+    ) -> None:
+        self.matrix, self.listed, self.centers, self.factors = matrix, listed, centers, factors
+        self.runtime, self.count = matrix.runtime, len(listed)
+        is_sharp = tightness > FP16_TIGHTNESS and not matrix.is_sparse
+        tiles = plan.tensor_plan(matrix.d, self.runtime.limits) if is_sharp else None
+        self.tensor = TensorFilter(matrix, tiles) if tiles else None
+        self.prepare: list[Launch] = []
+        if self.tensor:
+            packed = matrix.packed
+            if packed is None:
+                packed, listed = self.tensor.buffers(self.count), None
+                self.prepare = [self.tensor.pack_rows(packed, self.count, listed=self.listed)]
+            self.rows = {"rows": packed.values, "row_floors": packed.floors, "listed": listed}
+
+    def _outputs(self, probes: int) -> dict[str, Any]:
+        empty, count = self.runtime.empty, self.count * probes
+        return {"found_labels": empty(count, np.int32), "found_scores": empty((count, 2))}
+
+    def flat(self) -> Scoring:
+        """Against every centre."""
+        outputs, k = self._outputs(1), len(self.centers)
+        results = {**outputs, "probes": 1, "line_centers": None}
+        if not self.tensor:
+            return Scoring(self.matrix.score_batch(
+                self.matrix.direct_defines(None), listed=self.listed, count=self.count,
+                centers=self.centers, factors=self.factors, k=k, **outputs,
+            ), results, 1.0)  # fmt: skip
+        packed, pack = self.tensor.pack_centers(self.centers, factors=self.factors)
+        score = self.tensor.bind(
+            "score_batch_tensor", self.count, **self.rows, count=self.count,
+            **packed.as_trained_centers(), k=k, last_groups=None, probes=None, **outputs,
+        )  # fmt: skip
+        return Scoring([*self.prepare, pack, score], results, self.tensor.scale**-2)
+
+    def grouped(self, leaders: np.ndarray, groups: np.ndarray, last_groups: Any) -> Scoring:
+        """Against the leaders, then against the centres of the best groups. No group is empty."""
+        assert self.tensor and len(leaders) >= plan.CLASSES
+        runtime, tensor, count = self.runtime, self.tensor, self.count
+        sizes = np.bincount(groups)
+        line_starts = np.cumsum([0, *(plan.round_up(size, plan.TILE_CENTERS) for size in sizes)])
+        order = np.argsort(groups, kind="stable")
+        padding = line_starts[:-1] - (np.cumsum(sizes) - sizes)
+        line_centers = np.full(line_starts[-1], -1)
+        line_centers[np.arange(len(order)) + padding[groups[order]]] = order
+        lines = runtime.upload(line_centers, np.int64)
+
+        ones = runtime.upload(np.ones(len(leaders), np.float32))
+        packed, pack = tensor.pack_centers(runtime.upload(leaders, np.float64), factors=ones)
+        pack()
+        probes = runtime.empty(count * plan.CLASSES, np.int32)
+        choose = tensor.bind(
+            "score_batch_tensor", count, **self.rows, count=count, **packed.as_trained_centers(),
+            k=len(leaders), last_groups=last_groups, probes=probes, found_labels=None,
+            found_scores=None,
+        )  # fmt: skip
+        pairs, pair_starts, sort = sort_by_label(runtime, probes, len(leaders), None)
+        packed, pack = tensor.pack_centers(self.centers, listed=lines, factors=self.factors)
+        outputs = self._outputs(plan.CLASSES)
+        score = tensor.bind(
+            "score_groups", len(probes) + len(leaders) * tensor.tiles.threads, **self.rows,
+            order=pairs, pair_starts=pair_starts, line_starts=runtime.upload(line_starts, np.int32),
+            groups=len(leaders), **packed.as_trained_centers(), **outputs,
+        )  # fmt: skip
+        results = {**outputs, "probes": plan.CLASSES, "line_centers": lines}
+        return Scoring([*self.prepare, choose, *sort, pack, score], results, tensor.scale**-2)

@@ -1,0 +1,18 @@
+// Labels for a training batch by direct differences, for keep_scores in batches.cu.
+// direct_tile.cuh says what a block and a thread own.
+#include "direct_tile.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    score_batch_direct(const row_t* __restrict__ rows, const double* __restrict__ affine,
+                       const index_t* __restrict__ listed, index_t count, int d,
+                       const double* __restrict__ centers, const float* __restrict__ factors, int k,
+                       int* __restrict__ found_labels, double* __restrict__ found_scores) {
+    __shared__ index_t numbers[TILE_ROWS];
+    __shared__ DirectTiles tiles;
+    __shared__ ClassScores<real_t, TILE_ROWS> found;
+    const index_t place = static_cast<index_t>(blockIdx.x) * TILE_ROWS + threadIdx.x;
+    if (threadIdx.x < TILE_ROWS) numbers[threadIdx.x] = listed[lesser(place, count - 1)];
+    search_tile(found, tiles, rows, affine, numbers, d, centers, factors, k);
+    if (threadIdx.x < TILE_ROWS && place < count)
+        found.report(threadIdx.x, place, found_labels, found_scores);
+}
