@@ -1,0 +1,1 @@
+"""Times gpukm beside every peer that is installed. Run `python -m bench --help`."""
