@@ -16,13 +16,15 @@ from bench.measure import Line
 from gpukm.backends.cuda.sources import kernel_folder
 from gpukm.backends.select import choose_backend
 
-CPU_SETS = ["same_work", "same_result", "small"]
+CPU_SETS = ["same_work", "same_result", "small", "color"]
 PACKAGES = (
     "numpy",
     "scikit-learn",
     "faiss",
     "superkmeans",
     "bkmeans",
+    "imagequant",
+    "pillow",
     "cupy",
     "torch",
     "flash",

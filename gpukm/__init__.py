@@ -11,6 +11,9 @@ _HOMES = {
     "MiniBatchKMeans": "estimators.minibatch",
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
+    "quantize": "color.quantization",
+    "learn_palette": "color.quantization",
+    "Quantized": "color.result",
     "DeviceError": "errors",
     "DeviceMemoryError": "errors",
 }

@@ -7,3 +7,10 @@ class DeviceError(RuntimeError):
 
 class DeviceMemoryError(MemoryError):
     """An array does not fit in GPU memory. The message gives the sizes."""
+
+
+def describe(error: BaseException) -> str:
+    """An error's cause, on one line."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).split()) or type(error).__name__

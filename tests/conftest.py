@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import gpukm
 from gpukm.algorithms import auto
 from gpukm.backends.cuda import plan, probe
+from gpukm.cli import main
 from tests.emulator import EmulatedCuPy
 
 settings.register_profile(
@@ -79,6 +80,18 @@ def stage(request, monkeypatch):
         monkeypatch.setattr(auto, "CHEAP_WORK", 0)
         monkeypatch.setattr(auto, "AFFORDABLE_WORK", 0)
     return request.param
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and returns its exit status, output and errors."""
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return command
 
 
 def with_centers(centers, device, **parameters):

@@ -8,18 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpukm import KMeans
-from gpukm.cli import main
 from tests.data import blobs
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return command
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ SPARSE = {"ROW": "sparse", "UNIT": 1}
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
     "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
+    "paint_pixels.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],
     "residuals.cu": [{"LANES": 1}, {"LANES": 32}],
 }

@@ -10,16 +10,24 @@ from gpukm.algorithms.relocation import make_moves, plan_moves
 from gpukm.backends.metric import as_compared
 
 STRIDE = 1.6
-TRIAL_ITERATIONS, TRIAL_GAIN = 12, 2e-3
+TRIAL_ITERATIONS = 12
 # Neighbours close the gap that a removed centre leaves, so a move is tried even if its gain looks
 # like only this share of its loss.
 OPTIMISM = 0.25
 
 
 def search(
-    lloyd: Lloyd, seeds: np.ndarray, iterations: int, patience: int, rng: np.random.Generator
+    lloyd: Lloyd,
+    seeds: np.ndarray,
+    iterations: int,
+    patience: int,
+    rng: np.random.Generator,
+    gain: float = 2e-3,
 ) -> Clustering:
-    """The best clustering found within `iterations` of Lloyd, or `patience` failures in a row."""
+    """The best clustering found within `iterations` of Lloyd, or `patience` failures in a row.
+
+    A trial ends once an iteration improves the inertia by less than `gain`.
+    """
     rows, monitor, k = lloyd.rows, lloyd.monitor, len(seeds)
     last_pass = monitor.passes + iterations * lloyd.share
 
@@ -29,7 +37,7 @@ def search(
         )
 
     def polish(centers: np.ndarray) -> Clustering:
-        return lloyd.run(centers, min(TRIAL_ITERATIONS, left()), 1e-5, STRIDE, TRIAL_GAIN)
+        return lloyd.run(centers, min(TRIAL_ITERATIONS, left()), 1e-5, STRIDE, gain)
 
     best = polish(seeds)
     most, failures = math.ceil(k / 5), 0

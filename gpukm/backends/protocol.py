@@ -249,6 +249,9 @@ class Backend(Protocol):
 
     def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> Rows: ...
 
+    def load_pixels(self, frames: Any) -> Any:
+        """`Pixels`, from uint8 of shape (frames, height, width, channels)."""
+
     def to_host(self, array: BackendArray) -> np.ndarray: ...
 
     def from_host(self, array: np.ndarray) -> BackendArray: ...

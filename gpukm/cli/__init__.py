@@ -5,16 +5,18 @@ Commands import the library only when they run, which keeps `--help` quick.
 
 import sys
 import warnings
-from typing import Annotated, Any
+from concurrent.futures import BrokenExecutor
+from typing import Annotated
 
 import typer
 
 from gpukm import __version__
-from gpukm.cli import demo, fit, info
-from gpukm.errors import DeviceError
+from gpukm.cli import demo, fit, info, quantize
+from gpukm.cli.output import complain
+from gpukm.errors import DeviceError, describe
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (fit.fit, info.info, demo.demo):
+for command in (fit.fit, quantize.quantize, info.info, demo.demo):
     app.command()(command)
 
 
@@ -29,23 +31,16 @@ def _options(
         raise typer.Exit
 
 
-def _say(kind: str, message: object, *_: Any) -> None:
-    print(f"gpukm: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A fault of the input or the machine is one line, not a traceback."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        warnings.showwarning = lambda message, *_, **__: complain("warning", message)
         try:
             status = app(arguments, prog_name="gpukm", standalone_mode=False)
         except typer.TyperException as error:
-            _say("error", error.format_message())
+            complain("error", error.format_message())
             status = 2
-        except OSError as error:
-            _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
-            status = 1
-        except (ValueError, TypeError, MemoryError, DeviceError) as error:
-            _say("error", error)
+        except (OSError, ValueError, TypeError, MemoryError, DeviceError, BrokenExecutor) as error:
+            complain("error", describe(error))
             status = 1
     sys.exit(status)

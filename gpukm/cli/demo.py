@@ -6,10 +6,11 @@ from gpukm.cli.options import Device
 
 
 def demo(device: Device = "auto") -> None:
-    """Cluster patches of a photograph that scikit-learn ships, beside scikit-learn's KMeans."""
+    """Cluster and quantize a photograph that scikit-learn ships."""
     import numpy as np
     from sklearn import cluster, datasets
 
+    from gpukm.color.quantization import quantize
     from gpukm.estimators.kmeans import KMeans
 
     photograph = datasets.load_sample_image("china.jpg")
@@ -26,3 +27,9 @@ def demo(device: Device = "auto") -> None:
     if ours.device_ != "cpu":
         print("The first fit on a GPU includes compiling kernels; later ones reuse them.")
     print(f"labels_ equals predict(X): {np.array_equal(ours.labels_, ours.predict(X))}")
+
+    for colors in (16, 256):
+        started = time.perf_counter()
+        result = quantize(photograph, colors, device=device)
+        seconds = time.perf_counter() - started
+        print(f"the photograph in {colors} colours: {seconds:.2f} s, PSNR {result.psnr:.1f} dB")

@@ -20,8 +20,8 @@ from gpukm.backends import arrays
 from gpukm.backends.metric import as_compared, reported_inertia
 from gpukm.backends.protocol import Rows
 from gpukm.datasets.checks import as_centers, as_matrix
+from gpukm.datasets.parameters import check_choice, check_count
 from gpukm.datasets.resident import resident_rows
-from gpukm.estimators.parameters import check_choice, check_count
 
 INITS = ("k-means++", "k-means||", "random")
 

@@ -8,9 +8,9 @@ from gpukm.algorithms.fit import Settings, seed, trainable
 from gpukm.algorithms.monitor import Monitor
 from gpukm.algorithms.seeding import greedy_trials
 from gpukm.datasets.checks import as_matrix
+from gpukm.datasets.parameters import as_generator, check_count, check_init_size
 from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.kmeans import KMeans
-from gpukm.estimators.parameters import as_generator, check_count, check_init_size
 
 MOST_TRIALS = 2048
 

@@ -6,9 +6,7 @@ from typing import Any, Self
 from gpukm.algorithms.fit import Settings, fit
 from gpukm.algorithms.monitor import Monitor, Pass
 from gpukm.datasets.checks import as_matrix
-from gpukm.datasets.resident import resident_rows
-from gpukm.estimators.base import CenterEstimator
-from gpukm.estimators.parameters import (
+from gpukm.datasets.parameters import (
     as_generator,
     check_amount,
     check_choice,
@@ -16,6 +14,8 @@ from gpukm.estimators.parameters import (
     check_effort,
     check_init_size,
 )
+from gpukm.datasets.resident import resident_rows
+from gpukm.estimators.base import CenterEstimator
 
 
 class KMeans(CenterEstimator):

@@ -11,9 +11,9 @@ from gpukm.algorithms.lloyd import measured
 from gpukm.algorithms.monitor import Monitor
 from gpukm.backends.metric import reported_inertia
 from gpukm.datasets.checks import as_matrix
+from gpukm.datasets.parameters import as_generator, check_amount, check_count
 from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.base import CenterEstimator
-from gpukm.estimators.parameters import as_generator, check_amount, check_count
 
 
 class MiniBatchKMeans(CenterEstimator):

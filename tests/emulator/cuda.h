@@ -139,6 +139,13 @@ inline long long atomicMin(long long* at, long long value) {
     return old;
 }
 
+inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {
+    const unsigned old = *at;
+    if (old == expected) *at = value;
+    return old;
+}
+
+inline int __float2int_rn(float value) { return __builtin_rintf(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline float __int_as_float(int bits) { return emulator::bits_as<float>(bits); }

@@ -56,6 +56,8 @@ class _Busy(Exception):
 
 
 def _try_gpu(index: int) -> Probe:
+    if "cupy" not in sys.modules and not (driver() or Driver(0, 0)).gpus:
+        return _failed("there is no GPU to use")  # importing CuPy to learn this takes a second
     try:
         cupy = import_module("cupy")
     except Exception as error:

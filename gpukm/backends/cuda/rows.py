@@ -7,6 +7,7 @@ import numpy as np
 from gpukm.backends import arrays
 from gpukm.backends.cuda.lloyd import LOOKAHEAD, CudaLloyd
 from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.pixels import CudaPixels
 from gpukm.backends.cuda.runtime import Runtime
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.seeding import CudaPotential
@@ -29,18 +30,26 @@ class CudaBackend:
         return self.runtime.active()
 
     def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "CudaRows":
-        runtime, element = self.runtime, arrays.element_of(matrix)
         if arrays.is_sparse(matrix):
-            return CudaRows(self, SparseMatrix(runtime, matrix, metric), weights)
-        if arrays.gpu_of(matrix) == runtime.index:
-            if arrays.is_torch(matrix):
-                # No stream to wait for: `active` has waited for the whole device.
-                matrix = runtime.cupy.from_dlpack(arrays.torch_bits(matrix).__dlpack__(stream=-1))
-            values = runtime.cupy.ascontiguousarray(matrix).view(storage_dtype(element))
-        else:
-            host = arrays.as_numpy(matrix)
-            values = runtime.upload(host["bfloat16"] if element == "bfloat16" else host)
-        return CudaRows(self, DeviceMatrix(runtime, values, element, metric), weights)
+            return CudaRows(self, SparseMatrix(self.runtime, matrix, metric), weights)
+        dense = DeviceMatrix(
+            self.runtime, self._on_device(matrix), arrays.element_of(matrix), metric
+        )
+        return CudaRows(self, dense, weights)
+
+    def load_pixels(self, frames: Any) -> CudaPixels:
+        return CudaPixels(self.runtime, self._on_device(frames))
+
+    def _on_device(self, array: Any) -> Any:
+        """A contiguous CuPy array, which is the caller's own memory if it can be."""
+        cupy, element = self.runtime.cupy, arrays.element_of(array)
+        if arrays.gpu_of(array) != self.runtime.index:
+            host = arrays.as_numpy(array)
+            return self.runtime.upload(host["bfloat16"] if element == "bfloat16" else host)
+        if arrays.is_torch(array):
+            # No stream to wait for: `active` has waited for the whole device.
+            array = cupy.from_dlpack(arrays.torch_bits(array).__dlpack__(stream=-1))
+        return cupy.ascontiguousarray(array).view(storage_dtype(element))
 
     def to_host(self, array: Any) -> np.ndarray:
         return array.get()

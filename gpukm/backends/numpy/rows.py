@@ -11,6 +11,7 @@ from gpukm.backends.numpy.axes import project
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.lloyd import NumpyLloyd
+from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.search import Search
 from gpukm.backends.numpy.seeding import NumpyPotential
 from gpukm.backends.numpy.sparse import SparseTiles
@@ -38,6 +39,9 @@ class NumpyBackend:
             else DenseTiles(as_numpy(matrix), metric)
         )
         return NumpyRows(self, tiles, weights, metric)
+
+    def load_pixels(self, frames: Any) -> NumpyPixels:
+        return NumpyPixels(as_numpy(frames))
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -1,4 +1,4 @@
-"""Checks on the estimators' parameters."""
+"""Checks on the settings that callers pass in."""
 
 import math
 from collections.abc import Collection

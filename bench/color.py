@@ -1,0 +1,148 @@
+"""Colour quantization on the CPU, beside libimagequant, pngquant and scikit-learn."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn import cluster, datasets
+
+import gpukm
+from bench.measure import Line, timed
+
+FOLDER_IMAGES = 1000
+
+
+def images() -> dict[str, np.ndarray]:
+    from matplotlib.figure import Figure
+    from skimage import data
+
+    figure = Figure(figsize=(12.8, 8))
+    plots = figure.subplots(2, 2).ravel()
+    plots[0].imshow(data.coffee())
+    plots[1].contourf(data.moon(), 12)
+    for axes in plots[2:]:
+        axes.plot(
+            np.random.default_rng(0).normal(size=(200, 6)).cumsum(axis=0), label=list("abcdef")
+        )
+        axes.legend()
+    with tempfile.TemporaryFile() as file:
+        figure.savefig(file, format="png")
+        screenshot = np.asarray(Image.open(file).convert("RGB"))
+    radius = np.hypot(*(np.indices((300, 451)) - np.array([150, 225])[:, None, None]))
+    sprite = np.dstack([data.chelsea(), (255 * (148 - radius) / 30).clip(0, 255).astype(np.uint8)])
+    large = np.asarray(
+        Image.fromarray(data.rocket()).resize((6000, 4000), Image.Resampling.BICUBIC)
+    )
+    grain = np.random.default_rng(0).integers(-3, 4, large.shape, np.int8)
+    return {
+        "icon": np.asarray(Image.fromarray(data.astronaut()).resize((64, 64))),
+        "sprite": sprite,
+        "astronaut": data.astronaut(),
+        "china": datasets.load_sample_image("china.jpg"),
+        "flower": datasets.load_sample_image("flower.jpg"),
+        "hubble": data.hubble_deep_field(),
+        "screenshot": screenshot,
+        "retina": data.retina(),
+        "enlarged rocket": (large + grain).clip(0, 255).astype(np.uint8),
+    }
+
+
+def libimagequant(rgba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    import imagequant
+
+    height, width = rgba.shape[:2]
+    indices, palette = imagequant.quantize_raw_rgba_bytes(rgba.tobytes(), width, height, 0.0, k)
+    return np.uint8(palette).reshape(-1, 4), np.frombuffer(indices, np.uint8).reshape(height, width)
+
+
+def over(background: int, pixels: np.ndarray) -> np.ndarray:
+    alpha = pixels[..., 3:] / 255 if pixels.shape[-1] == 4 else 1.0
+    return pixels[..., :3] * alpha + background * (1 - alpha)
+
+
+def quality(image: np.ndarray, palette: np.ndarray, indices: np.ndarray) -> tuple[float, float]:
+    """PSNR and mean CIEDE2000, over black and white, on an even grid of at most 300,000 pixels."""
+    from skimage.color import deltaE_ciede2000, rgb2lab
+
+    step = int(np.ceil(np.sqrt(indices.size / 300_000)))
+    image, shown = image[::step, ::step], palette[indices[::step, ::step]]
+    pairs = [(over(level, image), over(level, shown)) for level in (0, 255)[: image.shape[2] - 2]]
+    mse = np.mean([np.square(a - b).mean() for a, b in pairs])
+    difference = np.mean(
+        [deltaE_ciede2000(rgb2lab(a / 255), rgb2lab(b / 255)).mean() for a, b in pairs]
+    )
+    return 10 * np.log10(255**2 / mse), difference
+
+
+def compare(name: str, image: np.ndarray, k: int) -> tuple[Line, list[float]]:
+    rgba = np.asarray(Image.fromarray(image).convert("RGBA"))
+    ours, seconds = timed(lambda: gpukm.quantize(image, k, device="cpu"), 1)
+    theirs, their_seconds = timed(lambda: libimagequant(rgba, k), 1)
+    oklab = gpukm.quantize(image, k, space="oklab", device="cpu")
+    psnr, difference = quality(image, *theirs)
+    own, perceptual = (quality(image, result.palette, result.indices) for result in (ours, oklab))
+    gaps = [own[0] - psnr, own[1] / difference - 1, perceptual[1] / difference - 1]
+    work = f"{name}, {image.shape[1]} x {image.shape[0]}, {k} colours"
+    return Line(work, "libimagequant", seconds, their_seconds, note=described(gaps)), gaps
+
+
+def described(gaps: list[float]) -> str:
+    return "PSNR {:+.2f} dB; CIEDE2000 {:+.1%}, in Oklab {:+.1%}".format(*gaps)
+
+
+def compare_folder(pictures: list[np.ndarray]) -> Iterator[Line]:
+    """Whole commands on crops of 128 to 384 pixels a side; pngquant gets a process per core."""
+    rng, cores = np.random.default_rng(0), os.cpu_count() or 1
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "in")
+        folder.mkdir()
+        for number in range(FOLDER_IMAGES):
+            picture, (height, width) = pictures[number % len(pictures)], rng.integers(128, 385, 2)
+            top, left = rng.integers(np.subtract(picture.shape[:2], (height, width)))
+            crop = picture[top : top + height, left : left + width]
+            Image.fromarray(crop).save(folder / f"{number}.png", compress_level=1)
+        files = sorted(folder.iterdir())
+        command = [sys.executable, "-m", "gpukm", "quantize", str(folder), "-q", "--device", "cpu"]
+        seconds = timed(lambda: subprocess.run([*command, "-o", f"{scratch}/out"], check=True))[1]
+        with ThreadPoolExecutor(cores) as pool:
+            jobs = [["pngquant", "--nofs", "-f", "256", *files[i::cores]] for i in range(cores)]
+            theirs = timed(lambda: list(pool.map(subprocess.check_call, jobs)))[1]
+        sizes = [
+            sum(f.stat().st_size for f in Path(scratch).glob(p)) for p in ("out/*", "in/*or8.png")
+        ]
+    note = f"output size {sizes[0] / sizes[1] - 1:+.1%}"
+    yield Line(
+        f"a folder of {FOLDER_IMAGES:,} images, 256 colours", "pngquant", seconds, theirs, note=note
+    )
+
+
+def run(options: Namespace) -> Iterator[Line]:
+    if not all(map(find_spec, ("imagequant", "skimage", "matplotlib"))):
+        return
+    pictures = images()
+    results = [compare(name, image, k) for name, image in pictures.items() for k in (16, 64, 256)]
+    lines, gaps = [line for line, _ in results], np.array([gaps for _, gaps in results])
+    yield from lines
+    times = np.exp(np.log([(line.ours, line.theirs) for line in lines]).mean(axis=0))
+    yield Line(
+        "mean of the above (times geometric)", "libimagequant", *times, note=described(gaps.mean(0))
+    )
+
+    image = pictures["astronaut"]
+    seconds = timed(lambda: gpukm.quantize(image, 256, device="cpu"))[1]
+    theirs = timed(
+        lambda: cluster.KMeans(256, random_state=0).fit(np.float32(image.reshape(-1, 3)))
+    )[1]
+    yield Line("astronaut, 256 colours", "scikit-learn on all pixels", seconds, theirs)
+    if shutil.which("pngquant"):
+        names = ("astronaut", "china", "flower", "hubble", "screenshot", "retina")
+        yield from compare_folder([pictures[name] for name in names])

@@ -1,0 +1,1 @@
+"""Colour quantization: weighted colours through the one k-means."""
