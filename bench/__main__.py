@@ -16,7 +16,7 @@ from bench.measure import Line
 from gpukm.backends.cuda.sources import kernel_folder
 from gpukm.backends.select import choose_backend
 
-CPU_SETS = ["same_work", "same_result", "small", "color"]
+CPU_SETS = ["same_work", "same_result", "small", "color", "scale"]
 PACKAGES = (
     "numpy",
     "scikit-learn",

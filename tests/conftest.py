@@ -2,7 +2,6 @@
 
 import sys
 
-import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -96,6 +95,4 @@ def run(capsys):
 
 def with_centers(centers, device, **parameters):
     """A model that predicts from exactly these centres."""
-    model = gpukm.KMeans(len(centers), device=device, **parameters)
-    model.cluster_centers_, model.n_features_in_ = np.asarray(centers), np.shape(centers)[1]
-    return model
+    return gpukm.KMeans.from_centers(centers, device=device, **parameters)

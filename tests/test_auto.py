@@ -10,7 +10,7 @@ from gpukm.algorithms import minibatch
 from gpukm.algorithms.sampling import coreset
 from gpukm.backends.cuda.rows import CudaBackend
 from gpukm.backends.numpy.rows import NumpyBackend
-from gpukm.datasets.resident import resident_rows
+from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.data import blobs
 
@@ -135,7 +135,7 @@ def test_verbose_shows_progress(capsys):
 
 def test_a_training_step_never_waits_for_the_host(emulate):
     card, X, rng = emulate(), blobs(600, 36), np.random.default_rng(0)
-    with resident_rows(X, None, "cuda") as rows:
+    with placed_rows(X, None, "cuda") as rows:
         trainer, _ = minibatch.start(rows, X[:20], minibatch.deal(600, 4, rng), rng)
         card.counts.clear()
         trainer.label(0)
@@ -165,7 +165,7 @@ def test_sampled_and_recentred_seeds():
 def test_a_coreset_keeps_far_rows_and_the_total_weight(heavy):
     X, weights = blobs(50_000, 3), np.ones(50_000)
     X[-1], weights[:heavy] = 1e3, 1e9
-    with resident_rows(X, weights, "cpu") as rows:
+    with placed_rows(X, weights, "cpu") as rows:
         sample, numbers = coreset(rows, 2000, 10, np.random.default_rng(0))
     assert numbers[-1] == len(X) - 1 and 1000 <= len(numbers) < 2300
     assert sample.weights[heavy:].sum() == pytest.approx(len(X), rel=0.1)

@@ -73,7 +73,7 @@ def test_the_environment_says_what_auto_means(emulate, monkeypatch):
 def test_running_out_of_device_memory_names_the_sizes(emulate):
     emulate(capacity=10**6)
     with pytest.raises(DeviceMemoryError, match=r"1\.0 MB free.*10,000 x 36 float32.*1\.4 MB"):
-        KMeans(2).fit(blobs(10_000, 36))
+        KMeans(2, memory_limit="1GB").fit(blobs(10_000, 36))
     assert KMeans(2).fit(X).device_ == "cuda:0"
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from gpukm import KMeans
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.search import Search
-from gpukm.datasets.resident import resident_rows
+from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.conftest import with_centers
 from tests.data import blobs, near_ties
@@ -19,7 +19,7 @@ def check_the_filter(d=100):
     X, centers = near_ties(300, d, 250)
     assert_array_equal(with_centers(centers, "cuda").predict(X), reference.labels(X, centers))
     X = blobs(300, d)
-    with resident_rows(X, None, "cuda") as rows:
+    with placed_rows(X, None, "cuda") as rows:
         search = rows.search(centers)
         assert search.tensor
         assert_array_equal(search.once().get(), reference.labels(X, centers))
@@ -68,7 +68,7 @@ def test_a_planted_fault_is_noticed(emulate, original, fault):
 def test_several_problems_share_launches(cuda, d, k):
     problems = [near_ties(150, d, k, seed) for seed in range(3)]
     X, centers = (np.concatenate(parts) for parts in zip(*problems, strict=True))
-    with resident_rows(X, None, "cuda") as rows:
+    with placed_rows(X, None, "cuda") as rows:
         on_device = rows.runtime.upload(centers, np.float64)
         labels = Search(rows.matrix, on_device, rows.matrix.direct_defines(centers), 3).once().get()
     assert_array_equal(labels, np.concatenate([reference.labels(*problem) for problem in problems]))
@@ -79,14 +79,14 @@ def test_one_byte_rows_are_packed_a_chunk_at_a_time(cuda, monkeypatch):
     whole = KMeans(9, init=X[:9], device="cuda").fit(X)
     monkeypatch.setattr(plan, "PACKED_CHUNK_BYTES", 300 * 128)
     assert_array_equal(KMeans(9, init=X[:9], device="cuda").fit(X).labels_, whole.labels_)
-    with resident_rows(X, None, "cuda") as rows:
+    with placed_rows(X, None, "cuda") as rows:
         rows.nearest(whole.cluster_centers_)
         assert rows.matrix.packed is None
 
 
 def test_pruning_spares_most_rows_a_full_search(cuda):
     X = blobs(1000, 36, groups=60)
-    with resident_rows(X, None, "cuda") as rows:
+    with placed_rows(X, None, "cuda") as rows:
         run = rows.start_lloyd(X[:100], -1.0, 1)
         for _ in range(5):
             run.assign()
@@ -114,7 +114,7 @@ def test_device_rows_never_visit_the_host(emulate):
 
 
 def test_the_launcher_refuses_what_cupy_would_misread(cuda):
-    with resident_rows(blobs(4, 2), None, "cuda") as rows:
+    with placed_rows(blobs(4, 2), None, "cuda") as rows:
         runtime = rows.runtime
         good = {
             "values": runtime.empty(4),

@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 from gpukm import KMeans, kmeans_plusplus
 from gpukm.algorithms.seeding import d2_seeds
-from gpukm.datasets.resident import resident_rows
+from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.data import blobs
 
@@ -21,7 +21,7 @@ WEIGHTS = np.array([1, 2.3, 0.7, 1.6, 0, 1.1])
 def test_distribution_matches_exact_probabilities(device, trials):
     exact = reference.seeding_probabilities(POINTS, 3, WEIGHTS, trials)
     runs, rng = 2500 if device == "cpu" else 700, np.random.default_rng(0)
-    with resident_rows(POINTS, WEIGHTS, device) as rows:
+    with placed_rows(POINTS, WEIGHTS, device) as rows:
         seen = Counter(tuple(d2_seeds(rows, 3, trials, rng).tolist()) for _ in range(runs))
     assert seen.keys() <= exact.keys()
     common = [seeds for seeds in exact if exact[seeds] * runs >= 5]
@@ -34,7 +34,7 @@ def test_distribution_matches_exact_probabilities(device, trials):
 def test_the_most_extreme_draws_land_on_rows_with_weight(device, n):
     weights = np.zeros(n)
     weights[1 : n // 2 + 1] = 0.1
-    with resident_rows(blobs(n, 3), weights, device) as rows:
+    with placed_rows(blobs(n, 3), weights, device) as rows:
         drawn, _ = rows.start_seeding().draw(np.array([0, np.nextafter(1, 0), 1]))
     assert drawn.tolist() == [1, n // 2, n // 2]
 

@@ -44,7 +44,7 @@ def schedule(rows: Rows, k: int, effort: float) -> Schedule:
     cost = work(sample, k, rows)
     if cost <= CHEAP_WORK * effort:
         iterations = math.ceil(effort * min(240, 24 * CHEAP_WORK / cost))
-        if n <= 1.5 * sample:
+        if n <= min(1.5 * sample, rows.sample_limit):
             return Schedule(n, iterations, patience, 0)
     else:
         sample, iterations = min(max(n // 8, 2 * k), 32 * k + 2048), 0
@@ -79,7 +79,7 @@ def improve(
         centers = swaps.search(lloyd, centers, iterations, plan.patience, rng).centers
     if not plan.passes:
         return Lloyd(rows, monitor).run(centers, left(), 0)
-    if left():
+    if left() and monitor.resuming != "lloyd":
         centers = minibatch.train(rows, centers, plan.passes, left(), rng, monitor)
     if iterations := min(plan.finishing_iterations, left()):
         return Lloyd(rows, monitor).run(centers, iterations, tol, swaps.STRIDE, plan.finishing_gain)

@@ -1,19 +1,24 @@
 """A whole fit: seeding, training and the choice among several starts."""
 
+import json
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.algorithms import auto, seeding
-from gpukm.algorithms.lloyd import Clustering, Lloyd
-from gpukm.algorithms.monitor import Monitor, Pass
+from gpukm.algorithms.journal import Journal, State, Store
+from gpukm.algorithms.lloyd import Clustering, Lloyd, measured
+from gpukm.algorithms.monitor import Monitor, Pass, as_history
 from gpukm.algorithms.sampling import coreset
 from gpukm.backends.metric import RIGHT_ANGLE, reported_inertia
 from gpukm.backends.protocol import Rows
 
 Init = str | np.ndarray | Callable[[], np.ndarray]
+
+PARALLEL_ROUNDS, FEW_PARALLEL_ROUNDS = 5, 2
 
 
 @dataclass(frozen=True)
@@ -38,24 +43,48 @@ class Fitted(NamedTuple):
     history: list[Pass]
 
 
-def fit(rows: Rows, settings: Settings, rng: np.random.Generator, monitor: Monitor) -> Fitted:
-    """The best of `n_init` runs."""
+def fit(
+    rows: Rows,
+    settings: Settings,
+    rng: np.random.Generator,
+    monitor: Monitor,
+    store: Store | None = None,
+) -> Fitted:
+    """The best of `n_init` runs. With a `store`, progress is kept there and resumed from it."""
     training = trainable(rows, settings.n_clusters)
+    monitor.journal = journal = Journal(store, rng) if store else None
+    saved = (journal and journal.saved) or {}
     best: Fitted | None = None
-    try:
-        for _ in range(settings.n_init):
+    if "best_centers" in saved:
+        labels = rows.backend.to_host(measured(rows, saved["best_centers"]).labels)
+        best = Fitted(
+            saved["best_centers"], labels, saved["best_inertia"], as_history(saved["best_history"])
+        )
+    with closing(monitor):
+        for run in range(settings.n_init):
+            if run < saved.get("run", 0):
+                if callable(settings.init):
+                    settings.init()  # it may have state of its own to advance
+                continue
+            if journal:
+                journal.outer = {"run": run} | (_as_state(best) if best else {})
             monitor.begin_run()
-            found = finished(
-                rows, training, _run(training, settings, rng, monitor), settings.max_iter, monitor
-            )
+            result = _run(training, settings, rng, monitor)
+            found = finished(rows, training, result, settings.max_iter, monitor)
             if best is None or found.inertia < best.inertia:
                 best = found
             if monitor.stopped:
                 break
-    finally:
-        monitor.close()
     assert best is not None
     return best
+
+
+def _as_state(best: Fitted) -> State:
+    return {
+        "best_centers": best.centers,
+        "best_inertia": best.inertia,
+        "best_history": json.dumps(best.history),
+    }
 
 
 def trainable(rows: Rows, k: int = 1) -> Rows:
@@ -78,8 +107,11 @@ def _run(rows: Rows, settings: Settings, rng: np.random.Generator, monitor: Moni
     if settings.algorithm != "auto" or not isinstance(settings.init, str):
         centers = starting_centers(rows, settings, seeding.greedy_trials(k), rng, monitor)
         return Lloyd(rows, monitor).run(centers, max_iter, tol)
-    plan = auto.schedule(rows, k, settings.effort)
-    sample = coreset(rows, plan.sample_rows, k, rng)[0]
+    plan, sample = auto.schedule(rows, k, settings.effort), rows
+    if rows.sample_limit and not monitor.resuming:
+        sample = coreset(rows, plan.sample_rows, k, rng)[0]
+    else:
+        plan = plan._replace(search_iterations=0)
     trials = seeding.greedy_trials(k) if plan.search_iterations else 1
     source = rows if settings.init_size or settings.init != "k-means++" else sample
     centers = starting_centers(source, settings, trials, rng, monitor)
@@ -114,6 +146,8 @@ def starting_centers(
 ) -> np.ndarray:
     if not isinstance(settings.init, str):
         return settings.init() if callable(settings.init) else settings.init
+    if monitor.journal and monitor.journal.saved:
+        return monitor.journal.saved["centers"].astype(rows.center_dtype)
     return seed(rows, settings, trials, rng, monitor)[0]
 
 
@@ -121,27 +155,39 @@ def seed(
     rows: Rows, settings: Settings, trials: int, rng: np.random.Generator, monitor: Monitor
 ) -> tuple[np.ndarray, np.ndarray]:
     """Starting centres by a named method, and the rows that they came from."""
-    k = settings.n_clusters
-    pool, numbers = coreset(rows, settings.init_size or rows.n, k, rng)
-    sample, refinements = pool, 0
+    k, sample, numbers = settings.n_clusters, rows, None
+    # Rows that must stay where they are get k-means||, in few rounds.
+    is_parallel = settings.init == "k-means||" or not rows.sample_limit
+    if settings.init_size or (settings.init == "k-means++" and not is_parallel):
+        sample, numbers = coreset(rows, settings.init_size or rows.n, k, rng)
     if settings.init == "random":
-        seeds = seeding.random_seeds(pool, k, rng)
+        seeds = seeding.random_seeds(sample, k, rng)
+        centers = sample.take(seeds)
+    elif is_parallel:
+        rounds = PARALLEL_ROUNDS if settings.init == "k-means||" else FEW_PARALLEL_ROUNDS
+        candidates, weights = seeding.parallel_candidates(sample, k, rounds, rng)
+        pool = sample.subset(candidates, weights)
+        chosen = seeding.d2_seeds(pool, k, trials, rng, monitor)
+        start = pool.take(chosen).astype(rows.center_dtype)
+        seeds, centers = candidates[chosen], Lloyd(pool, Monitor()).run(start, 10, 1e-4).centers
     else:
-        if settings.init == "k-means||":
-            candidates, weights = seeding.parallel_candidates(pool, k, rng)
-            pool, numbers, refinements = pool.subset(candidates, weights), numbers[candidates], 10
-        seeds = seeding.d2_seeds(pool, k, trials, rng, monitor)
-    centers = pool.take(seeds).astype(rows.center_dtype)
-    if refinements:
-        centers = Lloyd(pool, Monitor()).run(centers, refinements, 1e-4).centers
+        seeds = seeding.d2_seeds(sample.whole(), k, trials, rng, monitor)
+        centers = sample.take(seeds)
+    centers = centers.astype(rows.center_dtype)
     if settings.recenter_seeds:
         centers = Lloyd(sample, Monitor()).run(centers, 1, 0).centers
-    return centers, numbers[seeds]
+    return centers, seeds if numbers is None else numbers[seeds]
+
+
+def cluster_sizes(labels: np.ndarray, k: int) -> np.ndarray:
+    """In pieces, because bincount widens all that it is given."""
+    pieces = (labels[start : start + 2**22] for start in range(0, len(labels), 2**22))
+    return sum((np.bincount(piece, minlength=k) for piece in pieces), np.zeros(k, np.int64))
 
 
 def shortfall(labels: np.ndarray, k: int) -> str | None:
     """The warning to give when fewer than k clusters have rows."""
-    found = np.count_nonzero(np.bincount(labels))
+    found = np.count_nonzero(cluster_sizes(labels, k))
     if found == k:
         return None
     return (

@@ -1,12 +1,15 @@
 """Lloyd's algorithm, with scikit-learn's stopping and empty-cluster rules."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from gpukm.algorithms.journal import State
 from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.sampling import Lowest, distances_to, total_scatter
 from gpukm.backends.metric import as_compared
-from gpukm.backends.protocol import BackendArray, LloydRun, Rows
+from gpukm.backends.protocol import BackendArray, Block, LloydRun, Rows
 
 # A float64 mean of equal rows can miss them by this much, relatively; that is no distance at all.
 ROUNDING = 2.0**-44
@@ -29,8 +32,7 @@ def measured(
     """Round `centers` as they will be stored, then label every row exactly."""
     stored = centers.astype(dtype or rows.center_dtype)
     compared = as_compared(stored, rows.metric)
-    labels = run.finish(compared) if run else rows.nearest(compared)
-    return Clustering(stored, labels, rows.total(rows.residuals(compared, labels)))
+    return Clustering(stored, *(run.finish(compared) if run else rows.label(compared)))
 
 
 class Lloyd:
@@ -40,7 +42,7 @@ class Lloyd:
         self, rows: Rows, monitor: Monitor, stage: str = "lloyd", share: float = 1
     ) -> None:
         self.rows, self.monitor, self.stage, self.share = rows, monitor, stage, share
-        self.scatter = _scatter(rows)
+        self.scatter = total_scatter(rows)
 
     def run(
         self, centers: np.ndarray, max_iter: int, tol: float, stride: float = 1, gain: float = 0
@@ -53,18 +55,26 @@ class Lloyd:
         """
         rows, monitor = self.rows, self.monitor
         tolerance = tol * rows.spread().variance
-        lookahead = 1 if monitor.callback else rows.backend.lookahead
-        run = rows.start_lloyd(as_compared(centers, rows.metric), tolerance, stride)
-        done, settled, inertia = 0, False, np.inf
-        while done < max_iter and not settled and not monitor.stopped:
-            for _ in range(min(lookahead, 2 if gain else lookahead, max_iter - done)):
+        lookahead = 1 if monitor.callback or monitor.journal else rows.backend.lookahead
+        centers, left, inertia, settled = as_compared(centers, rows.metric), max_iter, np.inf, False
+        if saved := monitor.resumed(self.stage):
+            centers, left, inertia = saved["centers"], saved["left"], saved["inertia"]
+        run = rows.start_lloyd(centers, tolerance, stride)
+
+        def state() -> State:
+            return {"centers": run.centers(), "left": left, "inertia": inertia}
+
+        while left and not settled and not monitor.stopped:
+            if self.stage == "lloyd":
+                monitor.offer(self.stage, state)
+            for _ in range(min(lookahead, 2 if gain else lookahead, left)):
                 run.assign()
                 run.update()
             steps, met_empty = run.report()
             if met_empty:
                 run.resume(_refilled_sums(rows, run))
                 steps += run.report()[0]
-            done += len(steps)
+            left -= len(steps)
             for step in steps:
                 before, inertia = inertia, self.scatter - step.explained
                 is_legible = inertia > ESTIMATE_ROUNDING * self.scatter
@@ -74,33 +84,28 @@ class Lloyd:
         return measured(rows, run.centers(), run)
 
 
-def _scatter(rows: Rows) -> float:
-    """The inertia of one centre at the unweighted mean."""
-    spread = rows.spread()
-    if rows.weights is None:
-        return spread.scatter * rows.n
-    labels = rows.backend.from_host(np.zeros(rows.n, np.int32))
-    return rows.total(rows.residuals(spread.mean[None], labels))
+def _farthest(centers: np.ndarray, count: int, block: Block, first: int) -> tuple[Lowest]:
+    labels, distances = distances_to(block, centers)
+    lengths = np.square(centers, dtype=np.float64).sum(axis=1)
+    distances[distances <= ROUNDING**2 * lengths[labels]] = 0
+    if block.weights is not None:
+        distances[block.weights == 0] = 0
+    farthest = np.argpartition(distances, -min(count, block.n))[::-1][:count]
+    farthest = farthest[distances[farthest] > 0]
+    return (Lowest(count, -distances[farthest], (farthest + first, labels[farthest])),)
 
 
 def _refilled_sums(rows: Rows, run: LloydRun) -> np.ndarray:
     """The run's sums, with the rows farthest from their centres handed to the empty clusters."""
-    sums, centers = run.sums(), run.centers()
-    labels = rows.backend.to_host(run.labels)
-    distances = rows.backend.to_host(rows.residuals(centers, run.labels))
-    lengths = np.square(centers, dtype=np.float64).sum(axis=1)
-    distances[distances <= ROUNDING**2 * lengths[labels]] = 0
-    if rows.weights is not None:
-        distances[rows.weights == 0] = 0
+    sums = run.sums()
     empty = np.flatnonzero(sums[:, -1] == 0)
-    farthest = np.argpartition(distances, -len(empty))[::-1][: len(empty)]
-    farthest = farthest[distances[farthest] > 0]
+    farthest, labels = rows.fold(partial(_farthest, run.centers(), len(empty)))[0].columns
     if len(farthest):
         handed = np.column_stack([rows.take(farthest), np.ones(len(farthest))])
         if rows.weights is not None:
             handed *= rows.weights[farthest, None]
         before = sums[:, -1].copy()
-        np.subtract.at(sums, labels[farthest], handed)
+        np.subtract.at(sums, labels, handed)
         sums[sums[:, -1] <= ROUNDING * before] = 0
         sums[empty[: len(farthest)]] = handed
     sums[sums[:, -1] == 0] = sums[sums[:, -1].argmax()]

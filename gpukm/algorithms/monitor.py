@@ -1,9 +1,11 @@
 """Follows a fit: its history, the caller's callback and the progress bar."""
 
+import json
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gpukm.algorithms.journal import Journal, State
 from gpukm.backends.metric import reported_inertia
 
 
@@ -16,6 +18,10 @@ class Pass(NamedTuple):
     seconds: float
 
 
+def as_history(text: str) -> list[Pass]:
+    return [Pass(*entry) for entry in json.loads(text)]
+
+
 class Monitor:
     def __init__(
         self,
@@ -25,6 +31,7 @@ class Monitor:
     ) -> None:
         self.metric, self.callback, self.progress = metric, callback, progress
         self.stopped = False
+        self.journal: Journal | None = None
         self._started = time.perf_counter()
         self._bar: Any = None
         self._stage = ""
@@ -52,6 +59,25 @@ class Monitor:
         self.show(stage, entry.number, None, f"inertia {inertia:.6g}")
         if self.callback is not None and not self.stopped and self.callback(entry):
             self.stopped = True
+
+    def offer(self, stage: str, state: Callable[[], State]) -> None:
+        """Let the checkpoint, if there is one, keep a point that `stage` can go on from."""
+        if self.journal:
+            self.journal.offer(
+                stage,
+                lambda: {"history": json.dumps(self.history), "passes": self.passes, **state()},
+            )
+
+    def resumed(self, stage: str) -> State | None:
+        state = self.journal.resumed(stage) if self.journal else None
+        if state:
+            self.history, self.passes = as_history(state["history"]), state["passes"]
+        return state
+
+    @property
+    def resuming(self) -> str | None:
+        """The stage that a checkpoint is waiting to resume; earlier ones are skipped."""
+        return self.journal.saved["stage"] if self.journal and self.journal.saved else None
 
     def show(self, stage: str, done: int, total: int | None, note: str = "") -> None:
         if not self.progress:

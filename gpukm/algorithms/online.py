@@ -65,8 +65,7 @@ def train(
     rows: Rows, settings: Settings, controls: Controls, rng: np.random.Generator, monitor: Monitor
 ) -> State:
     k = settings.n_clusters
-    largest = max(1, min(controls.batch_size, rows.backend.batch_values // rows.width))
-    batches = minibatch.deal(rows.n, math.ceil(rows.n / largest), rng)
+    batches = minibatch.deal(rows.n, rows.batch_count(math.ceil(rows.n / controls.batch_size)), rng)
     count, size = batches.count, len(batches.offsets)
     centers = best_start(rows, settings, rng, monitor).centers
     trainer, groups = minibatch.start(rows, centers, batches, rng)
@@ -101,13 +100,14 @@ def train(
 def absorb(rows: Rows, state: State, controls: Controls, rng: np.random.Generator) -> State:
     """One step with all of `rows`: each centre becomes the mean of every row it has been given."""
     centers, masses = as_compared(state.centers, rows.metric), state.masses
-    size = max(1, rows.backend.batch_values // rows.width)
+    size = math.ceil(rows.n / rows.batch_count(1))
     period = math.ceil(ROWS_PER_CLUSTER_BEFORE_REASSIGNING * len(centers) / rows.n)
-    for start in range(0, rows.n, size):  # a batch too large for memory takes several steps
-        numbers = np.arange(start, min(start + size, rows.n))
+    for first in range(0, rows.n, size):  # a batch too large for memory takes several steps
+        numbers = np.arange(first, min(first + size, rows.n))
         weights = None if rows.weights is None else rows.weights[numbers]
         piece = rows if rows.n <= size else rows.subset(numbers, weights)
-        trainer = piece.start_training(centers, masses, minibatch.deal(piece.n, 1, rng), 0, 0)
+        start = minibatch.fresh(centers, 0, minibatch.deal(piece.n, 1, rng), 0, 0)
+        trainer = piece.start_training(start._replace(masses=masses))
         trainer.label(0)
         trainer.absorb(1)
         if (state.steps + 1) % period == 0:

@@ -1,30 +1,99 @@
-"""Weighted samples that stand for all the rows."""
+"""Weighted samples that stand for all the rows, drawn in one pass over any number of blocks."""
+
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from gpukm.backends.protocol import Rows
+from gpukm.backends.protocol import Block, Rows
 
 
-def coreset(rows: Rows, size: int, k: int, rng: np.random.Generator) -> tuple[Rows, np.ndarray]:
-    """About `size` weighted rows, at least k, and their numbers; or all, if that is not many more.
+@dataclass(frozen=True)
+class Lowest:
+    """The entries with the `count` lowest keys. Adding two keeps the lowest of both."""
+
+    count: int
+    keys: np.ndarray
+    columns: tuple[np.ndarray, ...]
+
+    def trimmed(self) -> "Lowest":
+        if len(self.keys) <= self.count:
+            return self
+        kept = np.sort(np.argpartition(self.keys, self.count - 1)[: self.count])
+        return Lowest(self.count, self.keys[kept], tuple(column[kept] for column in self.columns))
+
+    def __add__(self, other: "Lowest") -> "Lowest":
+        columns = tuple(map(np.concatenate, zip(self.columns, other.columns, strict=True)))
+        return Lowest(self.count, np.concatenate([self.keys, other.keys]), columns).trimmed()
+
+
+def distances_to(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label and squared distance, on the host."""
+    backend = block.backend
+    alone = len(centers) == 1
+    labels = backend.from_host(np.zeros(block.n, np.int32)) if alone else block.nearest(centers)
+    return backend.to_host(labels), backend.to_host(block.residuals(centers, labels))
+
+
+def _scatter_of(mean: np.ndarray, block: Block, first: int) -> tuple[float]:
+    return (
+        block.total(
+            block.residuals(mean[None], block.backend.from_host(np.zeros(block.n, np.int32)))
+        ),
+    )
+
+
+def total_scatter(rows: Rows) -> float:
+    """The inertia of one centre at the unweighted mean."""
+    spread = rows.spread()
+    if rows.weights is None:
+        return spread.scatter * rows.n
+    return rows.fold(partial(_scatter_of, spread.mean))[0]
+
+
+def _draw_from(
+    centers: np.ndarray, floor: float, count: int, seed: int, block: Block, first: int
+) -> tuple[Lowest]:
+    masses = distances_to(block, centers)[1]
+    masses += floor
+    if block.weights is not None:
+        masses *= block.weights
+    keys = np.random.default_rng([seed, first]).random(block.n)
+    keys /= masses
+    keys[masses == 0] = np.inf
+    kept = np.sort(np.argpartition(keys, min(count, block.n) - 1)[:count])
+    return (Lowest(count, keys[kept], (kept + first, masses[kept])),)
+
+
+def draw(
+    rows: Rows, centers: np.ndarray, floor: float, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `size` rows, by weight x (D² + `floor`), and the chance that each had.
+
+    This is priority sampling: the rows with the lowest random keys win, and the first loser's key
+    gives every winner's chance.
+    """
+    (lowest,) = rows.fold(partial(_draw_from, centers, floor, size + 1, int(rng.integers(2**63))))
+    numbers, masses = lowest.columns
+    threshold = lowest.keys.max() if len(numbers) > size else np.inf
+    won = lowest.keys < threshold
+    return numbers[won], np.minimum(masses[won] * threshold, 1)
+
+
+def coreset(rows: Rows, size: int, k: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
+    """`size` weighted rows, or at least k, and their numbers; or all, if that is not many more.
 
     Half are drawn by weight and half by weight x squared distance from the mean, so that far-off
     rows are seen however few they are.
     """
-    if rows.n <= 1.5 * size:
-        return rows, np.arange(rows.n)
-    origin = rows.backend.from_host(np.zeros(rows.n, np.int32))
-    chances = rows.backend.to_host(rows.residuals(rows.spread().mean[None], origin))
-    weights = 1.0 if rows.weights is None else rows.weights
+    if rows.n <= max(k, min(1.5 * size, rows.sample_limit or size)):
+        return rows.whole(), np.arange(rows.n)
+    size = max(k, min(size, rows.sample_limit or size))
     total_weight = rows.n if rows.weights is None else rows.weights.sum()
-    chances *= weights
-    chances *= size / 2 / max(chances.sum(), 1e-300)
-    chances += weights * (size / 2 / total_weight)
-    draws = rng.random(rows.n)
-    numbers = np.flatnonzero(draws < chances)
-    if len(numbers) < max(k, size // 2):  # a few rows hold most of the weight or the distance
-        waits = np.divide(draws, chances, out=np.full(rows.n, np.inf), where=chances > 0)
-        order = np.argpartition(waits, max(size, k) - 1)[: max(size, k)]
-        numbers, chances = np.sort(order), chances * min(waits[order].max(), 1e300)
-    own = np.broadcast_to(weights, rows.n)[numbers]
-    return rows.subset(numbers, own / np.clip(chances[numbers], 1e-300, 1)), numbers
+    floor = total_scatter(rows) / total_weight or 1.0
+    numbers, chances = draw(rows, rows.spread().mean[None], floor, size, rng)
+    weights = (1 if rows.weights is None else rows.weights[numbers]) / chances
+    if missing := max(0, k - len(numbers)):  # too few rows have weight
+        numbers = np.append(numbers, np.setdiff1d(np.arange(k), numbers)[:missing])
+        weights = np.pad(weights, (0, missing))
+    return rows.subset(numbers, weights), numbers

@@ -1,11 +1,13 @@
 """Starting centres: k-means++ in batches, k-means||, and random rows."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from gpukm.algorithms.monitor import Monitor
-from gpukm.backends.protocol import Potential, Rows
+from gpukm.algorithms.sampling import draw
+from gpukm.backends.protocol import Block, Potential, Rows
 
 MOST_PROPOSALS = 2048
 # Bounds the table of distances from proposals to witnesses, and the proposals' own copy.
@@ -14,7 +16,6 @@ PROPOSAL_VALUES = 2**23
 # Greedy trials are judged on this many rows per seed so far, within the limits below.
 WITNESSES_PER_SEED = 16
 FEWEST_WITNESSES, MOST_WITNESSES = 2**12, 2**16
-PARALLEL_ROUNDS, OVERSAMPLING = 5, 2
 
 
 def greedy_trials(k: int) -> int:
@@ -22,7 +23,7 @@ def greedy_trials(k: int) -> int:
 
 
 def d2_seeds(
-    rows: Rows, k: int, trials: int, rng: np.random.Generator, monitor: Monitor | None = None
+    rows: Block, k: int, trials: int, rng: np.random.Generator, monitor: Monitor | None = None
 ) -> np.ndarray:
     """Row numbers of k seeds, each the best of `trials` rows drawn by weight x D².
 
@@ -32,18 +33,21 @@ def d2_seeds(
     potential = rows.start_seeding()
     seeds = new_seeds = potential.draw(rng.random(1))[0]
     while len(seeds) < k:
-        if not potential.lower(new_seeds) > 0:  # every row that has weight is a seed already
+        total = potential.lower(new_seeds)
+        if not total > 0:  # every row that has weight is a seed already
             return np.concatenate([seeds, _spare_rows(rows, seeds, k - len(seeds), rng)])
         wanted = k - len(seeds)
         count = min(3 * trials * wanted, MOST_PROPOSALS, PROPOSAL_VALUES // rows.d)
-        witnesses, weights = np.empty(0, np.int64), np.empty(0)
         if trials > 1:
             count = min(count, 3 * trials * (len(seeds) + 8))  # early rounds go stale fast
-            expected = len(seeds) + count // (2 * trials)
-            witnesses, weights = _witnesses(rows, potential, expected, rng)
-            count = min(count, TABLE_ENTRIES // len(witnesses))
+            judges = WITNESSES_PER_SEED * (len(seeds) + count // (2 * trials))
+            judges = min(max(judges, FEWEST_WITNESSES), MOST_WITNESSES, rows.n)
+            count = min(count, TABLE_ENTRIES // judges)
         proposals, stale = potential.draw(rng.random(max(count, trials)))
         thresholds = stale * rng.random(len(stale))
+        witnesses, weights = np.empty(0, np.int64), np.empty(0)
+        if trials > 1:
+            witnesses, weights = _witnesses(rows, potential, total, judges, proposals, rng)
         new_seeds = potential.choose(proposals, thresholds, wanted, trials, witnesses, weights)
         seeds = np.concatenate([seeds, new_seeds])
         if monitor:
@@ -52,16 +56,24 @@ def d2_seeds(
 
 
 def _witnesses(
-    rows: Rows, potential: Potential, seeds: int, rng: np.random.Generator
+    rows: Block,
+    potential: Potential,
+    total: float,
+    count: int,
+    proposals: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted rows whose total D² stands for that of all rows."""
-    count = min(max(WITNESSES_PER_SEED * seeds, FEWEST_WITNESSES), MOST_WITNESSES)
-    if rows.n <= count:
-        return np.arange(rows.n), np.ones(rows.n) if rows.weights is None else rows.weights
+    """About `count` weighted rows whose total D² stands for that of all rows."""
+    own_weights = np.broadcast_to(1.0, rows.n) if rows.weights is None else rows.weights
+    if count == rows.n:
+        return np.arange(rows.n), own_weights.copy()
     # Drawn by D², so that a tiny far-off cluster has its say.
     drawn, stale = potential.draw((np.arange(count) + rng.random(count)) / count)
     witnesses, first, repeats = np.unique(drawn, return_index=True, return_counts=True)
-    return witnesses, repeats * (stale.min() / stale[first])
+    weights = repeats * (total / count / stale[first])
+    # A proposal gains most from its own row, so that must count once, and not by luck of the draw.
+    is_other, own = ~np.isin(witnesses, proposals), np.unique(proposals)
+    return np.append(witnesses[is_other], own), np.append(weights[is_other], own_weights[own])
 
 
 def _spare_rows(rows: Rows, taken: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -74,22 +86,29 @@ def _spare_rows(rows: Rows, taken: np.ndarray, count: int, rng: np.random.Genera
     )
 
 
+def _nearest_weights(centers: np.ndarray, block: Block, first: int) -> tuple[np.ndarray]:
+    labels = block.backend.to_host(block.nearest(centers))
+    return (np.bincount(labels, block.weights, len(centers)).astype(np.float64),)
+
+
 def parallel_candidates(
-    rows: Rows, k: int, rng: np.random.Generator
+    rows: Rows, k: int, rounds: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The oversampling of k-means||: row numbers, and the weight that is nearest to each."""
-    potential = rows.start_seeding()
-    candidates = drawn = potential.draw(rng.random(1))[0]
-    rounds = 0
-    while (rounds < PARALLEL_ROUNDS or len(candidates) < k) and potential.lower(drawn) > 0:
-        drawn = np.unique(potential.draw(rng.random(OVERSAMPLING * k))[0])
-        candidates, rounds = np.concatenate([candidates, drawn]), rounds + 1
-    if len(candidates) < k:
-        candidates = np.concatenate(
-            [candidates, _spare_rows(rows, candidates, k - len(candidates), rng)]
-        )
-    labels = rows.backend.to_host(rows.nearest(rows.take(candidates)))
-    return candidates, np.bincount(labels, rows.weights, len(candidates)).astype(np.float64)
+    """The oversampling of k-means||: row numbers, and the weight that is nearest to each.
+
+    Each round is one pass, and draws k more rows by D².
+    """
+    candidates = random_seeds(rows, 1, rng)
+    centers = rows.take(candidates)
+    for _ in range(rounds):
+        drawn = draw(rows, centers, 0, k, rng)[0]
+        if not len(drawn):
+            break
+        candidates, centers = np.append(candidates, drawn), np.vstack([centers, rows.take(drawn)])
+    weights = rows.fold(partial(_nearest_weights, centers))[0]
+    if (missing := k - len(candidates)) > 0:
+        candidates = np.append(candidates, _spare_rows(rows, candidates, missing, rng))
+    return candidates, np.pad(weights, (0, len(candidates) - len(weights)))
 
 
 def random_seeds(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:

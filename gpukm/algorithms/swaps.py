@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpukm.algorithms.lloyd import Clustering, Lloyd
-from gpukm.algorithms.minibatch import deal
+from gpukm.algorithms.minibatch import deal, fresh
 from gpukm.algorithms.relocation import make_moves, plan_moves
 from gpukm.backends.metric import as_compared
 
@@ -45,7 +45,7 @@ def search(
     while k > 1 and best.squared_total > 0 and failures < patience and left() > 2:
         tightness = best.squared_total / max(lloyd.scatter, 1e-300)
         centers = as_compared(best.centers, rows.metric)
-        trainer = rows.start_training(centers, np.ones(k), deal(rows.n, 1, rng), 0, tightness)
+        trainer = rows.start_training(fresh(centers, 1, deal(rows.n, 1, rng), 0, tightness))
         trainer.label(0)
         monitor.record(lloyd.stage, best.squared_total, lloyd.share)
         usage = trainer.usage()

@@ -17,6 +17,10 @@ def is_cupy(array: Any) -> bool:
     return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def is_dask(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
 def is_sparse(array: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
 

@@ -6,6 +6,8 @@ twice one minus the cosine.
 
 import numpy as np
 
+from gpukm.backends.protocol import Rows
+
 METRICS = ("euclidean", "cosine", "correlation")
 
 # A row with no direction is at right angles to every centre.
@@ -55,6 +57,18 @@ def centers_from_sums(
     np.divide(totals, np.where(undefined, 1.0, divisor)[:, None], out=centers)
     centers[undefined] = previous[undefined]
     return centers
+
+
+def lloyd_update(
+    rows: Rows, sums: np.ndarray, previous: np.ndarray, stride: float
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """The new centres, their total squared shift, and the inertia that each one explains."""
+    moved = centers_from_sums(sums, previous, rows.metric, rows.center_dtype)
+    if stride != 1:
+        moved = as_compared(previous + (moved - previous) * moved.dtype.type(stride), rows.metric)
+    steps, mean = np.subtract(moved, previous, dtype=np.float64), rows.spread().mean
+    pull = 2 * sums[:, :-1] - sums[:, -1:] * (moved + mean)
+    return moved, float(np.vdot(steps, steps)), np.einsum("ij,ij->i", moved - mean, pull)
 
 
 def reported_inertia(squared_total: float, metric: str) -> float:

@@ -5,6 +5,7 @@ per row stays in the backend's own array type until `Backend.to_host` fetches it
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -49,8 +50,6 @@ class LloydRun(Protocol):
     the tolerance or a cluster has no weight; `report` is the only call that waits.
     """
 
-    labels: BackendArray
-
     def assign(self) -> None:
         """Queue labelling the rows and summing them by label."""
 
@@ -68,8 +67,8 @@ class LloydRun(Protocol):
     def resume(self, sums: np.ndarray) -> None:
         """Run the update that an empty cluster stopped, from these sums."""
 
-    def finish(self, centers: np.ndarray) -> BackendArray:
-        """Exact labels for `centers`, reusing what the run knows of them."""
+    def finish(self, centers: np.ndarray) -> tuple[BackendArray, float]:
+        """As `Rows.label`, reusing what the run knows of the labels."""
 
 
 class Potential(Protocol):
@@ -125,6 +124,17 @@ class Usage(NamedTuple):
     weight: np.ndarray
 
 
+class Start(NamedTuple):
+    """What a trainer starts from."""
+
+    centers: np.ndarray
+    masses: np.ndarray  # the weight behind each centre
+    worths: np.ndarray  # how many rows each centre counts as having seen
+    batches: Any  # Batches
+    joining: float
+    tightness: float  # inertia over total scatter, which tells a backend what precision will do
+
+
 class Trainer(Protocol):
     """Centres that follow decaying sums, one batch at a time. Its labels are approximate.
 
@@ -162,7 +172,7 @@ class Trainer(Protocol):
     def masses(self) -> np.ndarray:
         """The decayed weight behind each centre."""
 
-    def center_rows(self) -> "Rows":
+    def center_rows(self) -> "Block":
         """The centres as Euclidean rows, valid until they next move."""
 
     def use_groups(self, leaders: np.ndarray, groups: np.ndarray) -> None:
@@ -174,8 +184,13 @@ class Trainer(Protocol):
     def centers(self) -> np.ndarray: ...
 
 
+class ResidentTrainer(Trainer, Protocol):
+    def last_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's last label and error, on the host."""
+
+
 class Rows(Protocol):
-    """Weighted rows on one backend, as the metric sees them. Distances are squared Euclidean."""
+    """Weighted rows as the metric sees them, wherever they are. Distances are squared Euclidean."""
 
     backend: "Backend"
     n: int
@@ -184,12 +199,14 @@ class Rows(Protocol):
     metric: str
     center_dtype: np.dtype
     weights: np.ndarray | None
+    sample_limit: int  # the most rows that a sample should gather in one place
 
-    def close(self) -> None:
-        """Let go of the rows' memory."""
+    @property
+    def device(self) -> str:
+        """Where the work runs."""
 
-    def first_bad_row(self) -> int | None:
-        """The first row with a NaN or a value beyond `LARGEST_VALUE`."""
+    def fold(self, task: Callable[["Block", int], Any]) -> Any:
+        """Run `task` on each block and its first row's number, and add the tuples it returns."""
 
     def directionless(self) -> np.ndarray:
         """The numbers of the rows that cosine or correlation cannot scale to length 1."""
@@ -202,16 +219,18 @@ class Rows(Protocol):
     def take(self, indices: np.ndarray) -> np.ndarray:
         """These rows on the host, in float64."""
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "Rows": ...
+    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "Block": ...
+
+    def whole(self) -> "Block": ...
+
+    def batch_count(self, wanted: int) -> int:
+        """How many batches a pass should have, given that `wanted` would suit the algorithm."""
 
     def nearest(self, centers: np.ndarray) -> BackendArray:
         """Exact int32 labels."""
 
-    def residuals(self, centers: np.ndarray, labels: BackendArray) -> BackendArray:
-        """Each row's float64 distance to the centre that its label names."""
-
-    def total(self, values: BackendArray) -> float:
-        """The weighted sum of one float64 value per row."""
+    def label(self, centers: np.ndarray) -> tuple[BackendArray, float]:
+        """As `nearest`, and the weighted sum of the distances."""
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> BackendArray:
         """Shape (n, k), as users see it: Euclidean, or one minus the cosine."""
@@ -225,15 +244,28 @@ class Rows(Protocol):
     def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> LloydRun:
         """Each update moves a centre `stride` times the way to its mean."""
 
-    def start_training(
-        self,
-        centers: np.ndarray,
-        masses: np.ndarray,
-        batches: Batches,
-        joining: float,
-        tightness: float,
-    ) -> Trainer:
-        """`tightness`, inertia over total scatter, tells the backend what precision will do."""
+    def start_training(self, start: Start) -> Trainer: ...
+
+
+class Block(Rows, Protocol):
+    """Rows that are all in one backend's memory."""
+
+    def close(self) -> None:
+        """Let go of the rows' memory."""
+
+    def first_bad_row(self) -> int | None:
+        """The first row with a NaN or a value beyond `LARGEST_VALUE`."""
+
+    def residuals(self, centers: np.ndarray, labels: BackendArray) -> BackendArray:
+        """Each row's float64 distance to the centre that its label names."""
+
+    def total(self, values: BackendArray) -> float:
+        """The weighted sum of one float64 value per row."""
+
+    def sums(self, labels: BackendArray, k: int) -> np.ndarray:
+        """As `LloydRun.sums`."""
+
+    def start_training(self, start: Start) -> ResidentTrainer: ...
 
     def start_seeding(self) -> Potential: ...
 
@@ -247,7 +279,15 @@ class Backend(Protocol):
     def active(self) -> Any:
         """A context manager that every other call must run inside."""
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> Rows: ...
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> Block: ...
+
+    def stage(
+        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
+    ) -> Any:
+        """An array for `load`, which `fill` writes on the host. It may run beside other calls."""
+
+    def usable_bytes(self) -> int:
+        """The memory that a fit may take if the caller sets no limit."""
 
     def load_pixels(self, frames: Any) -> Any:
         """`Pixels`, from uint8 of shape (frames, height, width, channels)."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.metric import unit_affine
-from gpukm.backends.protocol import LARGEST_VALUE
+from gpukm.backends.protocol import LARGEST_VALUE, Block
+from gpukm.datasets.dataset import Dataset
 
 ELEMENTS = {"bfloat16", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -20,7 +21,11 @@ def as_matrix(X: Any, name: str = "X") -> Any:
         raise TypeError(f"{name} is a sparse tensor; pass a SciPy sparse array or a dense one.")
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill or drop them first.")
-    is_ready = arrays.is_sparse(X) or arrays.gpu_of(X) is not None
+    if arrays.is_dask(X):
+        X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+        X = X.rechunk({1: -1}) if X.ndim == 2 else X  # every column in each chunk
+    is_lazy = isinstance(X, Dataset) or arrays.is_dask(X)
+    is_ready = is_lazy or arrays.is_sparse(X) or arrays.gpu_of(X) is not None
     matrix: Any = X if is_ready else _host_numbers(X, name)
     shape = tuple(matrix.shape)
     if len(shape) != 2:
@@ -69,6 +74,19 @@ def _host_numbers(X: Any, name: str) -> np.ndarray:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} holds something that is not a number: {error}") from None
+
+
+class BadRow(Exception):
+    """Carries a row's number and values up to where its file is known."""
+
+    def __init__(self, row: int, values: np.ndarray) -> None:
+        super().__init__(row, values)
+        self.row, self.values = row, values
+
+
+def check_values(block: Block, matrix: Any) -> None:
+    if (row := block.first_bad_row()) is not None:
+        raise BadRow(row, arrays.as_dense(matrix[row : row + 1])[0])
 
 
 def bad_row_error(name: str, row: int, values: np.ndarray) -> ValueError:

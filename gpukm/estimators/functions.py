@@ -9,7 +9,7 @@ from gpukm.algorithms.monitor import Monitor
 from gpukm.algorithms.seeding import greedy_trials
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count, check_init_size
-from gpukm.datasets.resident import resident_rows
+from gpukm.datasets.placement import placed_rows
 from gpukm.estimators.kmeans import KMeans
 
 MOST_TRIALS = 2048
@@ -67,7 +67,7 @@ def kmeans_plusplus(
     settings = Settings(
         k, init_size=check_init_size("sample_size", sample_size, k), recenter_seeds=bool(recenter)
     )
-    with resident_rows(as_matrix(X), sample_weight, device, metric) as rows:
+    with placed_rows(as_matrix(X), sample_weight, device, metric) as rows:
         return seed(
             trainable(rows, k), settings, int(trials), as_generator(random_state), Monitor()
         )

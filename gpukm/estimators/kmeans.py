@@ -1,11 +1,13 @@
 """The KMeans estimator."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Self
 
 from gpukm.algorithms.fit import Settings, fit
 from gpukm.algorithms.monitor import Monitor, Pass
-from gpukm.datasets.checks import as_matrix
+from gpukm.backends.arrays import center_dtype_for, element_of
+from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.parameters import (
     as_generator,
     check_amount,
@@ -14,8 +16,8 @@ from gpukm.datasets.parameters import (
     check_effort,
     check_init_size,
 )
-from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.base import CenterEstimator
+from gpukm.io.checkpoint import CheckpointFile
 
 
 class KMeans(CenterEstimator):
@@ -56,6 +58,12 @@ class KMeans(CenterEstimator):
     callback : callable, optional
         Given each entry of `history_` as it is made. A true result ends the fit early, still with
         exact labels.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "2GB". Rows that do not fit are streamed through the device, and
+        seeds then come from a weighted sample. By default it follows free memory.
+    checkpoint : path, optional
+        Keep progress in this file, resume from it if it exists, and remove it when done. The rows
+        are then always streamed.
 
     Attributes
     ----------
@@ -71,6 +79,8 @@ class KMeans(CenterEstimator):
         For each pass: `number`, `stage`, an estimate of the `inertia`, and `seconds` so far.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
+    streamed_ : bool
+        Whether the rows were streamed.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if `X` has column names.
@@ -100,6 +110,8 @@ class KMeans(CenterEstimator):
         init_size: int | None = None,
         recenter_seeds: bool = False,
         callback: Callable[[Pass], Any] | None = None,
+        memory_limit: int | str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -116,13 +128,27 @@ class KMeans(CenterEstimator):
         self.init_size = init_size
         self.recenter_seeds = recenter_seeds
         self.callback = callback
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+
+    @classmethod
+    def from_centers(cls, centers: Any, **parameters: Any) -> Self:
+        """A model that predicts from `centers`, of shape (n_clusters, n_features), with no fit."""
+        matrix = as_matrix(centers, "centers")
+        model = cls(matrix.shape[0], **parameters)
+        dtype = center_dtype_for(element_of(matrix))
+        model.cluster_centers_ = as_centers(
+            matrix, "centers", tuple(matrix.shape), dtype, model.metric
+        )
+        model.n_features_in_ = matrix.shape[1]
+        return model
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like, sparse matrix, Dataset or Dask array of shape (n_samples, n_features)
         y : ignored
         sample_weight : array-like of shape (n_samples,), optional
         """
@@ -141,8 +167,14 @@ class KMeans(CenterEstimator):
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable or None, not {self.callback!r}.")
         monitor = Monitor(self.metric, self.callback, progress=bool(self.verbose))
-        with resident_rows(matrix, sample_weight, self.device, self.metric) as rows:
-            result = fit(rows, settings, rng, monitor)
+        path = self.checkpoint
+        with self._placed(matrix, sample_weight, must_stream=path is not None) as rows:
+            store = (
+                None if path is None else CheckpointFile(path, rows, settings, self.random_state)
+            )
+            result = fit(rows, settings, rng, monitor, store)
+        if store:
+            store.remove()
         self._check_columns(X, matrix, reset=True)
         self._store(result, rows)
         return self

@@ -12,7 +12,6 @@ from gpukm.algorithms.monitor import Monitor
 from gpukm.backends.metric import reported_inertia
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_amount, check_count
-from gpukm.datasets.resident import resident_rows
 from gpukm.estimators.base import CenterEstimator
 
 
@@ -23,7 +22,7 @@ class MiniBatchKMeans(CenterEstimator):
 
     Parameters
     ----------
-    n_clusters, init, verbose, random_state, device, metric
+    n_clusters, init, verbose, random_state, device, metric, memory_limit
         As for `KMeans`.
     max_iter : int, default=100
         The most passes over the data.
@@ -71,6 +70,7 @@ class MiniBatchKMeans(CenterEstimator):
         reassignment_ratio: float = 0.01,
         device: str = "auto",
         metric: str = "euclidean",
+        memory_limit: int | str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -86,19 +86,20 @@ class MiniBatchKMeans(CenterEstimator):
         self.reassignment_ratio = reassignment_ratio
         self.device = device
         self.metric = metric
+        self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         rng, matrix, controls = as_generator(self.random_state), as_matrix(X), self._controls()
         settings = self._settings(matrix, rng)
         with (
-            resident_rows(matrix, sample_weight, self.device, self.metric) as rows,
+            self._placed(matrix, sample_weight) as rows,
             closing(Monitor(self.metric, progress=bool(self.verbose))) as monitor,
         ):
             training = trainable(rows, settings.n_clusters)
             state = online.train(training, settings, controls, rng, monitor)
             self._check_columns(X, matrix, reset=True)
-            self._keep(state, rows.center_dtype, rng, rows.backend.name)
+            self._keep(state, rows.center_dtype, rng, rows.device)
             if self.compute_labels:
                 result = measured(training, state.centers)
                 self._store(finished(rows, training, result, settings.max_iter, monitor), rows)
@@ -112,10 +113,10 @@ class MiniBatchKMeans(CenterEstimator):
         """Update the centres with one batch. `labels_` and `inertia_` then describe that batch."""
         matrix, controls = as_matrix(X), self._controls()
         is_first = not hasattr(self, "_masses")
-        rng = as_generator(self.random_state) if is_first else self._rng
+        rng = getattr(self, "_rng", None) or as_generator(self.random_state)
         if not is_first:
             self._check_columns(X, matrix, reset=False)
-        with resident_rows(matrix, sample_weight, self.device, self.metric) as rows:
+        with self._placed(matrix, sample_weight) as rows:
             if is_first:
                 settings = self._settings(matrix, rng)
                 state = online.best_start(
@@ -126,7 +127,7 @@ class MiniBatchKMeans(CenterEstimator):
                 state = online.State(self.cluster_centers_, self._masses, self.n_steps_)
             dtype = state.centers.dtype
             state = online.absorb(trainable(rows), state, controls, rng)
-            self._keep(state, dtype, rng, rows.backend.name)
+            self._keep(state, dtype, rng, rows.device)
             if self.compute_labels:
                 result = measured(rows, self.cluster_centers_, dtype=dtype)
                 self.labels_ = rows.backend.to_host(result.labels)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Refuse, before any work is done, outputs that would replace an input or cannot be written."""
@@ -38,3 +40,8 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)
+
+
+def write_npy(draft: Path, array: np.ndarray) -> None:
+    with draft.open("wb") as file:  # given a name, NumPy would add a suffix
+        np.save(file, array)

@@ -104,6 +104,8 @@ class EmulatedCuPy:
         self._card = card = Card(capability, capacity, edit)
         self.cuda = SimpleNamespace(
             Device=lambda index: card.device,
+            Stream=lambda non_blocking: card.device,  # copies and launches finish at once
+            alloc_pinned_memory=bytearray,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             runtime=SimpleNamespace(
                 getDeviceCount=lambda: 1, getDeviceProperties=lambda index: {"name": b"Emulator"}

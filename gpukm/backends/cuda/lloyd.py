@@ -31,7 +31,7 @@ class CudaLloyd:
         runtime, (k, d) = rows.runtime, centers.shape
         search = rows.search(centers)
         self.labels, self._centers, self._status = search.labels, search.centers, search.status
-        self._dtype, self._reported = centers.dtype, 0
+        self._rows, self._dtype, self._reported = rows, centers.dtype, 0
         self._log = runtime.empty((LOOKAHEAD, 2))
         self._has_moved, moved = runtime.empty(k, np.int32), runtime.empty(k, np.int64)
 
@@ -87,13 +87,12 @@ class CudaLloyd:
         self._status.write(Fields(steps=self._reported))
         self.update()
 
-    def finish(self, centers: np.ndarray) -> Any:
+    def finish(self, centers: np.ndarray) -> tuple[Any, float]:
         if not self._reported or not np.array_equal(centers, self.centers()):
             self._centers.set(np.ascontiguousarray(centers, np.float64))
             self._status.write(Fields())
+            run(self._label)
         elif self._has_moved.get().any():
             self._status.write(self._status.read()._replace(halt=0))
-        else:
-            return self.labels
-        run(self._label)
-        return self.labels
+            run(self._label)
+        return self.labels, self._rows.total(self._rows.matrix.measure(self._centers, self.labels))

@@ -1,5 +1,6 @@
 """The CUDA backend and its rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ from gpukm.backends import arrays
 from gpukm.backends.cuda.lloyd import LOOKAHEAD, CudaLloyd
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.pixels import CudaPixels
-from gpukm.backends.cuda.runtime import Runtime
+from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.seeding import CudaPotential
 from gpukm.backends.cuda.sources import storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
-from gpukm.backends.cuda.sums import chunk_prefix
+from gpukm.backends.cuda.sums import LabelSums, chunk_prefix
 from gpukm.backends.cuda.training import CudaTrainer
-from gpukm.backends.protocol import POWER_STEPS, Backend, Batches, Spread
+from gpukm.backends.one_block import OneBlock
+from gpukm.backends.protocol import POWER_STEPS, Backend, Spread, Start
 
 
 class CudaBackend:
@@ -37,6 +39,18 @@ class CudaBackend:
         )
         return CudaRows(self, dense, weights)
 
+    def stage(
+        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
+    ) -> Any:
+        if dtype != arrays.BFLOAT16:
+            return self.runtime.upload_beside(shape, dtype, fill)
+        block = np.empty(shape, dtype)  # CuPy could not carry this type's name along
+        fill(block)
+        return block
+
+    def usable_bytes(self) -> int:
+        return self.runtime.free_bytes() * 4 // 5
+
     def load_pixels(self, frames: Any) -> CudaPixels:
         return CudaPixels(self.runtime, self._on_device(frames))
 
@@ -52,13 +66,13 @@ class CudaBackend:
         return cupy.ascontiguousarray(array).view(storage_dtype(element))
 
     def to_host(self, array: Any) -> np.ndarray:
-        return array.get()
+        return array if isinstance(array, np.ndarray) else array.get()  # streamed results
 
     def from_host(self, array: np.ndarray) -> Any:
         return self.runtime.upload(array)
 
 
-class CudaRows:
+class CudaRows(OneBlock):
     def __init__(self, backend: Backend, matrix: DeviceMatrix, weights: np.ndarray | None) -> None:
         self.backend, self.matrix, self.weights = backend, matrix, weights
         self.runtime, self.n, self.d, self.metric = (
@@ -112,6 +126,11 @@ class CudaRows:
     def total(self, values: Any) -> float:
         return float(chunk_prefix(self.runtime, values, self.device_weights, self.n)[-1:].get()[0])
 
+    def sums(self, labels: Any, k: int) -> np.ndarray:
+        by_label = LabelSums(self.matrix, self.device_weights, labels, k)
+        run(by_label.launches)
+        return by_label.sums.get()
+
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> Any:
         direct = self.matrix.direct_defines(centers)
         if dtype == np.float64:
@@ -134,15 +153,8 @@ class CudaRows:
     def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> CudaLloyd:
         return CudaLloyd(self, centers, tolerance, stride)
 
-    def start_training(
-        self,
-        centers: np.ndarray,
-        masses: np.ndarray,
-        batches: Batches,
-        joining: float,
-        tightness: float,
-    ) -> CudaTrainer:
-        return CudaTrainer(self, centers, masses, batches, joining, tightness)
+    def start_training(self, start: Start) -> CudaTrainer:
+        return CudaTrainer(self, start)
 
     def start_seeding(self) -> CudaPotential:
         return CudaPotential(self)

@@ -1,9 +1,10 @@
 """One GPU, through CuPy: memory, copies, and the one place where kernels are launched."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,23 @@ class Runtime:
             processors=attributes["MultiProcessorCount"],
             shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
         )
+        self._thread = threading.local()
         self._kernels: dict[tuple[str, tuple[str, ...]], tuple[Any, list[sources.Parameter]]] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        if getattr(self._thread, "is_active", False):  # waiting again would stall streamed copies
+            yield
+            return
         with self.cupy.cuda.Device(self.index) as device:
             device.synchronize()  # the caller's arrays may be in use on any stream
+            self._thread.is_active = True
             try:
                 yield
             except self.cupy.cuda.memory.OutOfMemoryError as error:
                 raise DeviceMemoryError(f"cuda:{self.index}: {error}") from error
+            finally:
+                self._thread.is_active = False
             device.synchronize()
             pool = self.cupy.get_default_memory_pool()
             if pool.free_bytes() > KEPT_BYTES:  # torch and others cannot use CuPy's idle memory
@@ -58,7 +66,7 @@ class Runtime:
                 f"cuda:{self.index} has {self.free_bytes() / 1e6:,.1f} MB free, but an array of "
                 f"{' x '.join(f'{size:,}' for size in sizes)} {np.dtype(dtype)} values needs "
                 f"{needed / 1e6:,.1f} MB. Free what other libraries cache (such as with "
-                "torch.cuda.empty_cache()), or use a narrower type, fewer rows or device='cpu'."
+                "torch.cuda.empty_cache()), or set a lower memory_limit or device='cpu'."
             ) from error
 
     def upload(self, host: Any, dtype: Any = None) -> Any:
@@ -70,6 +78,28 @@ class Runtime:
             for start in range(0, len(host), step):
                 piece = slice(start, start + step)
                 array[piece].set(np.ascontiguousarray(host[piece], array.dtype))
+        return array
+
+    @cached_property
+    def _copy_stream(self) -> Any:
+        return self.cupy.cuda.Stream(non_blocking=True)
+
+    def upload_beside(
+        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
+    ) -> Any:
+        """Upload from pinned memory on a stream of its own, so that running kernels carry on.
+
+        The array comes from that stream's part of CuPy's pool, where no queued kernel's memory is.
+        The caller must wait for its kernels before dropping it.
+        """
+        with self.cupy.cuda.Device(self.index), self._copy_stream as stream:
+            count = math.prod(shape)
+            pinned = self.cupy.cuda.alloc_pinned_memory(count * dtype.itemsize)
+            host = np.frombuffer(pinned, dtype, count).reshape(shape)
+            fill(host)
+            array = self.empty(shape, dtype)
+            array.set(host)
+            stream.synchronize()
         return array
 
     def bind(

@@ -10,30 +10,23 @@ from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import run
 from gpukm.backends.cuda.sums import LabelSums
 from gpukm.backends.metric import centers_from_sums
-from gpukm.backends.protocol import Batches, Rows, Usage
+from gpukm.backends.protocol import Block, Start, Usage
 
 if TYPE_CHECKING:
     from gpukm.backends.cuda.rows import CudaRows
 
 
 class CudaTrainer:
-    def __init__(
-        self,
-        rows: "CudaRows",
-        centers: np.ndarray,
-        masses: np.ndarray,
-        batches: Batches,
-        joining: float,
-        tightness: float,
-    ) -> None:
+    def __init__(self, rows: "CudaRows", start: Start) -> None:
+        centers, masses, worths, batches, joining, tightness = start
         self._rows, self._runtime, self._k = rows, rows.runtime, len(centers)
         runtime, k, count = self._runtime, self._k, len(batches.offsets)
         self._unit = rows.spread().scale ** -2
         self._state = {
             "centers": runtime.upload(centers, np.float64),
             "masses": runtime.upload(masses, np.float64),
-            "counts": runtime.upload(np.ones((k, 2))),
-            "factors": runtime.upload(np.full(k, 1 / (1 + joining), np.float32)),
+            "counts": runtime.upload(np.column_stack([worths, worths]), np.float64),
+            "factors": runtime.upload(worths / (worths + joining), np.float32),
             "joining": joining,
         }
         offsets = runtime.upload(batches.offsets, np.int32)
@@ -130,7 +123,7 @@ class CudaTrainer:
     def masses(self) -> np.ndarray:
         return self._state["masses"].get()
 
-    def center_rows(self) -> Rows:
+    def center_rows(self) -> Block:
         return self._rows.wrap(self._state["centers"])
 
     def use_groups(self, leaders: np.ndarray, groups: np.ndarray) -> None:
@@ -146,11 +139,11 @@ class CudaTrainer:
 
     def settled_centers(self) -> np.ndarray:
         rows = self._rows
-        by_label = LabelSums(rows.matrix, rows.device_weights, self._labels, self._k + 1)
-        run(by_label.launches)
-        return centers_from_sums(
-            by_label.sums.get()[:-1], self.centers(), rows.metric, rows.center_dtype
-        )
+        sums = rows.sums(self._labels, self._k + 1)[:-1]
+        return centers_from_sums(sums, self.centers(), rows.metric, rows.center_dtype)
+
+    def last_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._labels.get(), self._scores.get()[:, 0] * np.float64(self._unit)
 
     def centers(self) -> np.ndarray:
         return self._state["centers"].get()

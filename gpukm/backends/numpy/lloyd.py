@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukm.backends.metric import as_compared, centers_from_sums
+from gpukm.backends.metric import lloyd_update
 from gpukm.backends.numpy.pruning import Labelling
 from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.protocol import LloydStep
@@ -79,22 +79,14 @@ class NumpyLloyd:
         self._outdated[:] = True  # these centres do not come from the run's own sums
 
     def _move_centers(self, sums: np.ndarray, stride: float) -> None:
-        rows, which = self._rows, np.flatnonzero(self._outdated)
-        sums, previous = sums[which], self._centers[which]
-        moved = centers_from_sums(sums, previous, rows.metric, rows.center_dtype)
-        if stride != 1:
-            moved = as_compared(
-                previous + (moved - previous) * moved.dtype.type(stride), rows.metric
-            )
-        steps = np.subtract(moved, previous, dtype=np.float64)
-        mean, weight = rows.spread().mean, sums[:, -1:]
-        offsets = moved - mean
-        pull = 2 * sums[:, :-1] - weight * (moved + mean)
-        self._explained[which] = np.einsum("ij,ij->i", offsets, pull)
+        which = np.flatnonzero(self._outdated)
+        moved, shift, self._explained[which] = lloyd_update(
+            self._rows, sums[which], self._centers[which], stride
+        )
         self._centers = self._centers.copy()
         self._centers[which] = moved
         self._outdated[:] = stride != 1
-        self._steps.append(LloydStep(float(np.vdot(steps, steps)), float(self._explained.sum())))
+        self._steps.append(LloydStep(shift, float(self._explained.sum())))
 
     def report(self) -> tuple[list[LloydStep], bool]:
         steps, self._steps = self._steps, []
@@ -106,6 +98,6 @@ class NumpyLloyd:
     def sums(self) -> np.ndarray:
         return self._sums.copy()
 
-    def finish(self, centers: np.ndarray) -> np.ndarray:
+    def finish(self, centers: np.ndarray) -> tuple[np.ndarray, float]:
         self._labelling.follow(centers)
-        return self.labels
+        return self.labels, self._rows.total(self._rows.residuals(centers, self.labels))

@@ -1,6 +1,6 @@
 """The NumPy backend and its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,9 +15,11 @@ from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.search import Search
 from gpukm.backends.numpy.seeding import NumpyPotential
 from gpukm.backends.numpy.sparse import SparseTiles
+from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.numpy.training import NumpyTrainer
-from gpukm.backends.protocol import Backend, Batches, Spread
+from gpukm.backends.one_block import OneBlock
+from gpukm.backends.protocol import Backend, Spread, Start
 
 
 class NumpyBackend:
@@ -40,6 +42,18 @@ class NumpyBackend:
         )
         return NumpyRows(self, tiles, weights, metric)
 
+    def stage(
+        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
+    ) -> Any:
+        block = np.empty(shape, dtype)
+        fill(block)
+        return block.astype(np.float32) if dtype == np.float16 else block  # slow, so done only once
+
+    def usable_bytes(self) -> int:
+        import psutil
+
+        return psutil.virtual_memory().available // 2
+
     def load_pixels(self, frames: Any) -> NumpyPixels:
         return NumpyPixels(as_numpy(frames))
 
@@ -50,7 +64,7 @@ class NumpyBackend:
         return array
 
 
-class NumpyRows:
+class NumpyRows(OneBlock):
     def __init__(
         self, backend: Backend, tiles: DenseTiles, weights: np.ndarray | None, metric: str
     ) -> None:
@@ -102,6 +116,9 @@ class NumpyRows:
     def total(self, values: np.ndarray) -> float:
         return float((values if self.weights is None else values * self.weights).sum())
 
+    def sums(self, labels: np.ndarray, k: int) -> np.ndarray:
+        return sums_by_label(self.tiles, None, labels, self.weights, k)
+
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
         scorer = self.tiles.scorer(centers, np.float64)
         tolerance = 2.0**-24 if dtype == np.float32 else 2.0**-32
@@ -125,15 +142,8 @@ class NumpyRows:
     def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> NumpyLloyd:
         return NumpyLloyd(self, centers, stride)  # nothing is queued, so nothing needs halting
 
-    def start_training(
-        self,
-        centers: np.ndarray,
-        masses: np.ndarray,
-        batches: Batches,
-        joining: float,
-        tightness: float,
-    ) -> NumpyTrainer:
-        return NumpyTrainer(self, centers, masses, batches, joining, tightness)
+    def start_training(self, start: Start) -> NumpyTrainer:
+        return NumpyTrainer(self, start)
 
     def start_seeding(self) -> NumpyPotential:
         return NumpyPotential(self)

@@ -1,0 +1,110 @@
+"""Streaming and Dask on the CPU. It writes 10 GB to the temporary folder and needs 16 GB of RAM."""
+
+import json
+import os
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+import gpukm
+from bench import data
+from bench.measure import Line, change, timed
+
+SHARDS, SHARD_ROWS, CLUSTERS = 100, 130_000, 256
+
+
+def write_shards(folder: Path, base: np.ndarray) -> list[Path]:
+    """Noisy copies of the embeddings, with the shards in order of their first coordinate."""
+    rng = np.random.default_rng(0)
+    noise = 0.5 * base.std(axis=0) * rng.standard_normal((SHARD_ROWS, base.shape[1]), np.float32)
+    paths = [folder / f"part_{number}.npy" for number in range(SHARDS)]
+    for path, topic in zip(paths, np.array_split(base[base[:, 0].argsort()], SHARDS), strict=True):
+        rows = topic[rng.integers(len(topic), size=SHARD_ROWS)] + noise
+        np.save(path, rows.astype(np.float16))
+    return paths
+
+
+def fit_command(paths: list[Path], limit: str) -> tuple[dict, float]:
+    """The command's summary, and its peak resident memory in MB."""
+    output = paths[0].parent / "_out"
+    options = ["-k", CLUSTERS, "-o", output, "--memory-limit", limit, "--device", "cpu", "--quiet"]
+    command = [sys.executable, "-m", "gpukm", "fit", *map(str, [*paths, *options])]
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
+    assert status == 0, command
+    return json.loads((output / "summary.json").read_text()), usage.ru_maxrss * 1024 / 1e6
+
+
+def streaming(base: np.ndarray) -> Iterator[Line]:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_shards(Path(folder), base)
+        work = f"{SHARDS * SHARD_ROWS:,} x {base.shape[1]} float16, k = {CLUSTERS}"
+        (streamed, peak), (tenth, tenth_peak) = (
+            fit_command(paths, "1GB"),
+            fit_command(paths[::10], "1GB"),
+        )
+        yield Line(
+            f"memory: {work}",
+            "1.25 x the 1 GB limit",
+            peak,
+            1250,
+            "MB",
+            f"a tenth of the rows: {tenth_peak:.0f} MB",
+        )
+        yield Line(
+            f"fit: {work}", "11 x a tenth of the rows", streamed["seconds"], 11 * tenth["seconds"]
+        )
+        resident = fit_command(paths, "16GB")[0]
+        assert (streamed["placement"], resident["placement"]) == ("streamed", "resident")
+        note = f"inertia {change(streamed['inertia'], resident['inertia'])}"
+        yield Line(
+            f"fit: {work}", "a resident fit", streamed["seconds"], resident["seconds"], note=note
+        )
+
+        dataset = gpukm.open_dataset(paths[:10])
+        X, centers = dataset.load(), np.load(Path(folder, "_out/centers.npy"))
+        models = (
+            gpukm.KMeans.from_centers(centers, device="cpu", memory_limit=m) for m in ("1GB", None)
+        )
+        times = [
+            timed(lambda m=m, rows=rows: m.predict(rows))[1]
+            for m, rows in zip(models, (dataset, X), strict=True)
+        ]
+        yield Line(f"a streamed pass over {len(X):,} of those rows", "a resident pass", *times)
+
+
+def workers(base: np.ndarray) -> Line:
+    import dask.array
+    from distributed import Client, LocalCluster
+
+    X, times = np.tile(base, (4, 1)), []
+    X += 0.5 * base.std(axis=0) * np.random.default_rng(0).standard_normal(X.shape, np.float32)
+    for count in (2, 1):
+        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        with LocalCluster(n_workers=count, **settings) as cluster, Client(cluster) as client:
+            parts = np.array_split(X, 4)
+            placed = zip(client.scatter(parts), parts, strict=True)
+            array = dask.array.concatenate(
+                [dask.array.from_delayed(f, p.shape, p.dtype) for f, p in placed]
+            )
+            model = gpukm.KMeans(1024, random_state=0, device="cpu")
+            gpukm.KMeans(8, max_iter=1, device="cpu").fit(array)  # the workers' imports
+            times.append(timed(lambda model=model, array=array: model.fit(array))[1])
+    note = f"inertia {change(model.inertia_, model.fit(X).inertia_)} against a resident fit"
+    return Line(
+        f"two one-thread Dask workers: {data.Data('embeddings', X).work(1024)}",
+        "one worker",
+        *times,
+        note=note,
+    )
+
+
+def run(options: Namespace) -> Iterator[Line]:
+    base = data.embeddings(options.embeddings, "sentences").X
+    if find_spec("distributed"):
+        yield workers(base)
+    yield from streaming(base)

@@ -1,0 +1,12 @@
+"""Libraries that only some file formats need."""
+
+from importlib import import_module
+from typing import Any
+
+
+def require(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        package = {"distributed": "'dask[array,distributed]'"}.get(module, module.split(".")[0])
+        raise ValueError(f"{module} is needed for this: pip install {package}") from error
