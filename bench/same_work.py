@@ -10,8 +10,6 @@ import gpukm
 from bench import data
 from bench.measure import Line, change, checked_inertia, inertia, peak_megabytes, timed
 
-SEEDINGS = 3
-
 
 def lloyd(X: np.ndarray, start: np.ndarray) -> gpukm.KMeans:
     return gpukm.KMeans(len(start), init=start, algorithm="lloyd", device="cpu").fit(X)
@@ -54,7 +52,7 @@ def compare_seeding(rows: data.Data, k: int, repeats: int) -> Iterator[Line]:
 
 
 def run(options: Namespace) -> Iterator[Line]:
-    for name, repeats in zip(data.EMBEDDINGS, (SEEDINGS, 1), strict=True):
+    for name, repeats in zip(data.EMBEDDINGS, (3, 2), strict=True):
         rows = data.embeddings(options.embeddings, name)
         yield from compare_seeding(rows, 1024, repeats)
         yield from compare_lloyd(rows, 1024)

@@ -49,14 +49,17 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     residual = lane_sum(residual);
     if (lane != 0) return;
 
+    if (is_padding || factors != nullptr) {  // training wants an estimate, not a bound
+        floors[place] =
+            is_padding ? NEVER_NEAREST : static_cast<float>(fmin(length, 1e30)) * factor;
+        slacks[place] = is_padding ? 0.0f : factor;
+        return;
+    }
     const double accumulation = (width + 64) * 0x1.2p-22;
     double error = residual / BALANCE + length * (BALANCE + accumulation);
     error = error * (1.01 + 4 * accumulation) + 0x1p-20;
     if (!row.has_direction()) error += 4 * RIGHT_ANGLE * scale * scale;
     const bool is_bounded = length < FAR_OUTSIDE && error < 1e29;
-    floors[place] = is_padding   ? NEVER_NEAREST
-                    : is_bounded ? static_cast<float>(length - error) * factor
-                                 : -1e30f;
-    const float slack = is_padding ? 0.0f : is_bounded ? static_cast<float>(2 * error) : 2e30f;
-    slacks[place] = factors == nullptr ? slack : factor;
+    floors[place] = is_bounded ? static_cast<float>(length - error) : -1e30f;
+    slacks[place] = is_bounded ? static_cast<float>(2 * error) : 2e30f;
 }

@@ -133,6 +133,18 @@ def test_verbose_shows_progress(capsys):
     assert "passes" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("distance", [1e3, 1e15])
+def test_a_far_centre_takes_no_rows_in_training(device, distance):
+    X, rng = blobs(300, 36), np.random.default_rng(0)
+    with placed_rows(X, None, device) as rows:
+        start = minibatch.fresh(
+            np.vstack([X[:3], X[:1] + distance]), 1, minibatch.deal(300, 1, rng), 1, 1
+        )
+        trainer = rows.start_training(start)
+        trainer.label(0)
+        assert trainer.usage().weight.tolist() == [*np.bincount(reference.labels(X, X[:3])), 0]
+
+
 def test_a_training_step_never_waits_for_the_host(emulate):
     card, X, rng = emulate(), blobs(600, 36), np.random.default_rng(0)
     with placed_rows(X, None, "cuda") as rows:

@@ -64,6 +64,13 @@ def test_a_bad_option_is_one_line(run, data, tmp_path, options):
     assert status != 0 and err.startswith("gpukm: error: ") and err.count("\n") == 1
 
 
+def test_a_checkpoint_may_not_be_an_output(run, data, tmp_path):
+    status, _, err = run(
+        "fit", data, "-k", 2, "-o", tmp_path, "--checkpoint", tmp_path / "model.npz"
+    )
+    assert status == 1 and "one of the outputs" in err
+
+
 def test_an_input_is_never_overwritten(run, data, tmp_path):
     source = data.rename(tmp_path / "centers.npy")
     before = source.read_bytes()

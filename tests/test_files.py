@@ -141,10 +141,12 @@ def table(tmp_path, text, **options):
         "008,Rome,45,-20\n009,Bern,27,.25\n \n",
         'Report,,,\nid,city,age,spend\n"007","Oslo,\nNorway"," 31 ",+1.5\n'
         "008,Rome,45,-2e1\n009,Bern,27,0.25\n",
+        "id,city,age,spend\n007,a|b;c,31,1.5\n008,d|e;f,45,-20\n009,g|h;i,27,0.25\n",
         ",city,age,spend\n007,Oslo,31,1.5\n008,Rome,45,-20\n009,Bern,27,0.25\n",
         "id|city|age|spend|\n007|Oslo|31|1.5|\n008|Rome|45|-20|\n009|Bern|27|0.25|\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*every cell empty")
 def test_a_table_as_people_save_it(tmp_path, text):
     dataset = table(tmp_path, text)
     ((shard, piece),) = dataset.pieces()
@@ -165,6 +167,11 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("a;b\n1;1.200\n3;2,5\n", r"'1.200'.* row 0"),
         ("country,2019,2020\nChad,1,2\nPeru,3,4\n", "names or values"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "Expected 2 columns"),
+        ("id,a\nx,1\ny,2\nTotal,3\n", "ends with totals"),
+        ("price\n1,5\n2,25\n", "decimal marks"),
+        ("0,1\n1,0\n1,1\n", "names or values"),
+        ("2019,2020,2021\n0.5,1.5,2\n", "names or values"),
+        ('""\n', "empty"),
         ("a,a\n1,2\n", "more than once"),
         ("name,city\nAda,Oslo\n", "holds numbers"),
         ("\n\n", "empty"),
@@ -181,6 +188,22 @@ def test_options_settle_what_is_unclear(tmp_path):
     assert table(
         tmp_path, text, header=True, columns=["2020"], id_column="COUNTRY"
     ).load().tolist() == [[2]]
+
+
+def test_one_column_with_decimal_commas(tmp_path):
+    assert table(tmp_path, "price\n1,5\n2,25\n", decimal=",").load().tolist() == [[1.5], [2.25]]
+
+
+def test_a_skipped_row_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match="skipped 1 row"):
+        assert table(tmp_path, "x,y\n1,2\n,\n3,4\n,\n").shape == (2, 2)
+
+
+def test_later_shards_follow_the_first(tmp_path):
+    for number, text in enumerate(["x,y\n1,2\n", "name,x,y\n", "id,x,y\n9,3,4\n"]):
+        (tmp_path / f"{number}.csv").write_text(text)
+    pieces = [(piece.values.tolist(), piece.ids) for _, piece in open_dataset(tmp_path).pieces()]
+    assert pieces == [([[1, 2]], None), ([[3, 4]], None)]
 
 
 def test_tables_are_matched_by_column_name(tmp_path):

@@ -247,6 +247,17 @@ def test_an_exported_palette_can_be_used_again(run, tmp_path, kind, name):
     assert (tmp_path / "x.png").read_bytes() == (tmp_path / "y.png").read_bytes()
 
 
+def test_a_new_namesake_is_not_skipped(run, photos, tmp_path):
+    (photos / "a.png").rename(tmp_path / "later.png")
+    run("quantize", photos, "-o", tmp_path / "out")
+    (tmp_path / "later.png").rename(photos / "a.png")
+    assert (
+        "2 written, 1 skipped"
+        in run("quantize", photos, "-o", tmp_path / "out", "--skip-existing")[1]
+    )
+    assert_array_equal(Image.open(tmp_path / "out/a.png").convert("RGB"), 255 - SMALL)
+
+
 def test_a_shared_palette_with_a_pinned_colour(run, photos, tmp_path, emulate):
     emulate()
     status, out, _ = run(

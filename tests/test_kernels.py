@@ -11,7 +11,7 @@ from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.conftest import with_centers
 from tests.data import blobs, near_ties
-from tests.emulator import CARDS, KernelFault
+from tests.emulator import CARDS, EmulatedCuPy, KernelFault
 
 
 def check_the_filter(d=100):
@@ -136,3 +136,18 @@ def test_every_width_has_a_plan_that_fits(capability):
         assert d <= tiles.width < d + 64 and tiles.width % tiles.depth == 0
         class_scores = 3 * plan.CLASSES * tiles.threads * 4
         assert class_scores <= tiles.shared_bytes <= limits.shared_bytes - 12 * tiles.threads
+
+
+def test_the_emulator_offers_only_what_cupy_has():
+    cupy = pytest.importorskip("cupy")
+    emulated = EmulatedCuPy()
+    pairs = [
+        (emulated, cupy),
+        (emulated.ndarray, cupy.ndarray),
+        (emulated.cuda, cupy.cuda),
+        (emulated.cuda.runtime, cupy.cuda.runtime),
+        (emulated.cuda.memory, cupy.cuda.memory),
+        (emulated.cuda.Device(0), cupy.cuda.Device),
+    ]
+    for ours, theirs in pairs:
+        assert {name for name in dir(ours) if not name.startswith("_")} <= set(dir(theirs))

@@ -47,7 +47,7 @@ def test_labels_belong_to_the_centres_however_early_it_stops(any_device, max_ite
     assert_array_equal(model.labels_, reference.labels(X, model.cluster_centers_))
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(70_000, 2, 12), (30_000, 20, 6), (6000, 64, 200)])
+@pytest.mark.parametrize(("n", "d", "k"), [(140_000, 2, 6), (30_000, 20, 6), (6000, 64, 200)])
 def test_cpu_pruning_over_many_tiles_changes_nothing(n, d, k):
     X = blobs(n, d, dtype=np.float64)
     ours, theirs = lloyd(X[:k], "cpu").fit(X), cluster.KMeans(k, init=X[:k]).fit(X)

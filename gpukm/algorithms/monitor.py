@@ -53,7 +53,7 @@ class Monitor:
             self._add_entry(stage, squared_total)
 
     def _add_entry(self, stage: str, squared_total: float) -> None:
-        inertia = reported_inertia(max(squared_total, 0.0), self.metric)
+        inertia = reported_inertia(max(float(squared_total), 0.0), self.metric)
         entry = Pass(len(self.history) + 1, stage, inertia, time.perf_counter() - self._started)
         self.history.append(entry)
         self.show(stage, entry.number, None, f"inertia {inertia:.6g}")

@@ -59,7 +59,7 @@ def _draw_from(
     if block.weights is not None:
         masses *= block.weights
     keys = np.random.default_rng([seed, first]).random(block.n)
-    keys /= masses
+    np.divide(keys, masses, out=keys, where=masses > 0)
     keys[masses == 0] = np.inf
     kept = np.sort(np.argpartition(keys, min(count, block.n) - 1)[:count])
     return (Lowest(count, keys[kept], (kept + first, masses[kept])),)

@@ -14,7 +14,7 @@ MOST_PROPOSALS = 2048
 TABLE_ENTRIES = 2**24
 PROPOSAL_VALUES = 2**23
 # Greedy trials are judged on this many rows per seed so far, within the limits below.
-WITNESSES_PER_SEED = 16
+WITNESSES_PER_SEED = 48
 FEWEST_WITNESSES, MOST_WITNESSES = 2**12, 2**16
 
 

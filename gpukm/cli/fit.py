@@ -69,6 +69,8 @@ def fit(
     )
     paths = [output / name for name in names]
     check_outputs(paths, [Path(shard.name) for shard in dataset.shards])
+    if checkpoint and checkpoint.resolve() in [path.resolve() for path in paths]:
+        raise ValueError(f"{checkpoint} is one of the outputs; give the checkpoint another name.")
     if not quiet:
         options.say_columns(dataset)
     if scale:

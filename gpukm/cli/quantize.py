@@ -71,7 +71,7 @@ def quantize(
     elif shared_palette:
         settings |= {"palette": batch.shared_palette(jobs, settings), "pinned": ()}
     settings["dither"] = None if dither == "none" else dither
-    wanted = [job for job in jobs if not (skip_existing and job.target.exists())]
+    wanted = batch.unfinished(jobs) if skip_existing else jobs
 
     outcomes, say = batch.convert_all(wanted, settings), print
     if sys.stderr.isatty() and not quiet:

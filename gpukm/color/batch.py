@@ -78,7 +78,7 @@ def plan_jobs(
         raise ValueError(f"cannot write {output}: the name must end in {suffix or '.png or .gif'}.")
     targets = [output] if is_named else _mirrored(inputs, sources, output, suffix or ".png")
     originals = {_identity(path) for path in (*sources, *also_read)} - {None}
-    jobs = []
+    jobs, claimed = [], {str(target).casefold() for target in targets}
     for source, target in zip(sources, targets, strict=True):
         beside = tuple(
             (kind, target.with_name(target.stem + palette_files.SUFFIXES[kind])) for kind in exports
@@ -94,8 +94,21 @@ def plan_jobs(
         refusal = (
             f"writing {clash} would overwrite an original; choose another output." if clash else ""
         )
+        for _, path in beside:
+            if str(path).casefold() in claimed:
+                refusal = f"{path} would be written twice; rename {source}."
         jobs.append(Job(source, target, beside, refusal))
     return jobs
+
+
+def unfinished(jobs: list[Job]) -> list[Job]:
+    """Jobs with no output yet, and their namesakes, whose outputs' names they may have changed."""
+
+    def stem(job: Job) -> str:
+        return str(job.source.with_suffix("")).casefold()
+
+    waiting = {stem(job) for job in jobs if not job.target.exists()}
+    return [job for job in jobs if stem(job) in waiting]
 
 
 def _mirrored(inputs: list[Path], sources: list[Path], output: Path, suffix: str) -> list[Path]:

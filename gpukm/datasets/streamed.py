@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Stream:
     ) -> None:
         self.dataset, self.backend, self.is_one_pass = dataset, backend, is_one_pass
         self.shape, self.element = dataset.shape, arrays.element_of(dataset)
+        self._reader = ThreadPoolExecutor(1, "gpukm-reader")
+        self._next_batch: tuple[Batches, int, Future[Any]] | None = None
         row_bytes = BYTES_PER_VALUE * dataset.d + BYTES_PER_ROW
         usual = min(backend.batch_values // dataset.d, backend.batch_values // 16)
         self.block_rows = self.sample_limit = max(1, min(memory_limit // row_bytes, usual))
@@ -41,14 +43,13 @@ class Stream:
             return work(values, None if weights is None else weights[numbers], numbers)
 
         if batch is not None:
-            return run(*self._batch(*batch))
-        blocks, total = self._blocks(), None
-        with ThreadPoolExecutor(1) as reader:
-            upcoming = reader.submit(next, blocks, None)
-            while (block := upcoming.result()) is not None:
-                upcoming = reader.submit(next, blocks, None)
-                result = run(*block)
-                total = result if total is None else add_parts(total, result)
+            return run(*self._prefetched_batch(*batch))
+        blocks, total, self._next_batch = self._blocks(), None, None
+        upcoming = self._reader.submit(next, blocks, None)
+        while (block := upcoming.result()) is not None:
+            upcoming = self._reader.submit(next, blocks, None)
+            result = run(*block)
+            total = result if total is None else add_parts(total, result)
         assert total is not None
         return total
 
@@ -68,6 +69,15 @@ class Stream:
         for start in range(0, n, self.block_rows):
             stop = min(start + self.block_rows, n)
             yield self._staged(np.array([[start, stop]])), slice(start, stop)
+
+    def _prefetched_batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray]:
+        ahead = self._next_batch
+        is_ready = ahead is not None and ahead[0] is batches and ahead[1] == step
+        current = (
+            ahead[2] if ahead and is_ready else self._reader.submit(self._batch, batches, step)
+        )
+        self._next_batch = batches, step + 1, self._reader.submit(self._batch, batches, step + 1)
+        return current.result()
 
     def _batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray]:
         """Runs of rows are dealt as single rows are in memory."""

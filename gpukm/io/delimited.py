@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import warnings
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ NUMERIC = re.compile(
     re.I,
 )
 DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.I)
+TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\W*", re.I)
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -40,20 +42,32 @@ def _records(lines: list[str], delimiter: str) -> list[Record]:
     return records
 
 
-def _layout(lines: list[str]) -> tuple[str, list[Record]]:
+def _layout(lines: list[str], decimal: str | None) -> tuple[str, list[Record]]:
     """The delimiter that gives most lines the same width, and the records after any title."""
-
-    def regularity(delimiter: str) -> tuple[float, int, list[Record]]:
-        records = _records(lines, delimiter)
-        width, count = Counter(len(record.cells) for record in reversed(records)).most_common(1)[0]
-        return count / len(records) if width > 1 else 0.5, width, records
-
-    # A comma comes last, since it may be a decimal mark, and then splits every line evenly too.
-    scores = {delimiter: regularity(delimiter) for delimiter in "\t;|,"}
-    delimiter = max(
-        scores, key=lambda key: (scores[key][1] > 1 and scores[key][0] >= 0.5, scores[key][0] > 0.8)
-    )
-    _, width, records = scores[delimiter]
+    filled = [line.strip() for line in lines if line.strip()]
+    could_be_one_column = len(filled) > 1 and "," not in filled[0] and decimal != "."
+    if (
+        could_be_one_column
+        and all(map(NUMERIC.fullmatch, filled[1:]))
+        and any(map(DECIMAL_COMMA.fullmatch, filled))
+    ):
+        if decimal is None:
+            raise ValueError(
+                "its commas may part columns or be decimal marks; give the mark with decimal"
+            )
+        return ";", _records(lines, ";")
+    layouts = []
+    for delimiter in "\t;|,":  # in a tie a comma loses, since it may be a decimal mark
+        if records := _records(lines, delimiter):
+            width, count = Counter(len(record.cells) for record in reversed(records)).most_common(
+                1
+            )[0]
+            numbers = np.mean([bool(NUMERIC.fullmatch(cell)) for cell in records[-1].cells])
+            rank = (count / len(records), numbers) if width > 1 else (0, 0)
+            layouts.append((rank, delimiter, width, records))
+    if len(layouts) < 4:
+        raise ValueError("it is empty")
+    _, delimiter, width, records = max(layouts, key=lambda layout: layout[0])
 
     def is_title(record: Record) -> bool:
         filled = [cell for cell in record.cells if cell]
@@ -74,14 +88,12 @@ def _is_numeric(cells: tuple[str, ...]) -> bool:
 class DelimitedShard(TableShard):
     def __init__(self, path: Path, options: TableOptions) -> None:
         self.path, self.name, self.id_column = path, str(path), None
-        self.n, self.dtype = None, np.dtype(np.float64)
+        self.dtype = np.dtype(np.float64)
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = list(
                 itertools.islice(iter(lambda: file.readline(LONGEST_LINE), ""), SAMPLED_LINES)
             )
-        if not any(line.strip("\t;|, \r\n") for line in lines):
-            raise ValueError("it is empty")
-        self.delimiter, records = _layout(lines)
+        self.delimiter, records = _layout(lines, options.decimal)
         if not records:
             raise ValueError("it has a title but no table")
         top, self.width = records[0].cells, len(records[0].cells)
@@ -89,9 +101,12 @@ class DelimitedShard(TableShard):
         by_column = list(zip(*body or [top], strict=True))
         is_numeric = [_is_numeric(cells) if body else True for cells in by_column]
         self.has_header = (
-            self._looks_like_header(top, is_numeric) if options.header is None else options.header
+            self._looks_like_header(top, body, is_numeric)
+            if options.header is None
+            else options.header
         )
         self.names = top if self.has_header else [str(number + 1) for number in range(self.width)]
+        self.n = 0 if self.has_header and len(records) == 1 and len(lines) < SAMPLED_LINES else None
         self.skipped_lines = records[0].line
         is_blank = [not (top[i] or any(cells)) for i, cells in enumerate(by_column)]
         numeric = [
@@ -114,13 +129,17 @@ class DelimitedShard(TableShard):
         self.decimal = options.decimal or self._decimal_mark(cells)
 
     @staticmethod
-    def _looks_like_header(top: list[str], is_numeric: list[bool]) -> bool:
-        named = [cell for cell in top if cell]
-        if len(named) > 1 and named == [str(number) for number in range(len(named))]:
-            return True  # as pandas writes an array
+    def _looks_like_header(top: list[str], body: list[list[str]], is_numeric: list[bool]) -> bool:
         if any(yes and not _is_numeric((cell,)) for cell, yes in zip(top, is_numeric, strict=True)):
             return True
-        if any(is_numeric) and not all(is_numeric):
+        named = [cell for cell in top if cell]
+        steps = np.diff([int(cell) for cell in named]) if all(map(str.isdecimal, named)) else [0]
+        is_sequence = len(named) > 1 and min(steps) == max(steps) > 0  # such as years
+        is_apart = not any(all(map(str.isdecimal, cells)) for cells in body)
+        if is_sequence and named[:2] == ["0", "1"] and (len(named) > 4 or is_apart):
+            return True  # as pandas writes an array
+        is_doubtful = is_sequence and bool(body) and (is_apart or named[:2] == ["0", "1"])
+        if is_doubtful or any(is_numeric) != all(is_numeric):
             raise ValueError(
                 f"its first row, {top[:6]}, may be names or values; say which with header"
             )
@@ -144,6 +163,8 @@ class DelimitedShard(TableShard):
         pyarrow, reading, first = require("pyarrow"), require("pyarrow.csv"), 0
         names = [str(place) for place in range(self.width)]
 
+        totals = np.zeros(self.d)
+
         def odd_row(row: Any) -> str:
             return "error" if row.text.strip(f'{self.delimiter} \t"') else "skip"
 
@@ -164,9 +185,21 @@ class DelimitedShard(TableShard):
                 for number, batch in enumerate(batches):
                     piece = self._parsed(batch.slice(self.has_header and number == 0), first)
                     first += len(piece.values)
+                    totals = totals + piece.values.sum(axis=0)
+                    self._refuse_totals(batch, piece, totals, first)
                     yield piece
         except pyarrow.ArrowException as error:
             raise ValueError(f"cannot read {self.name}: {error}") from error
+
+    def _refuse_totals(self, batch: Any, piece: Piece, totals: np.ndarray, count: int) -> None:
+        """A spreadsheet's closing row of totals would become a cluster of its own."""
+        if len(piece.values) and count > 2:
+            is_sum = np.isclose(2 * piece.values[-1], totals) & (totals != 0)
+            last_cells = (cell for row in batch[-8:].to_pylist() for cell in row.values())
+            if is_sum.any() and any(map(TOTAL.fullmatch, last_cells)):
+                raise ValueError(
+                    f"{self.name} ends with totals, in row {count - 1}; remove that row."
+                )
 
     def _parsed(self, batch: Any, first: int) -> Piece:
         compute = require("pyarrow.compute")
@@ -177,9 +210,12 @@ class DelimitedShard(TableShard):
             )
 
         if is_empty(batch[self.places[0]]).any():
-            batch = batch.filter(
-                ~np.logical_and.reduce([is_empty(column) for column in batch.columns])
-            )
+            is_blank = np.logical_and.reduce([is_empty(column) for column in batch.columns])
+            if between := np.trim_zeros(~is_blank, "b").size - np.count_nonzero(~is_blank):
+                warnings.warn(
+                    f"{self.name}: skipped {between:,} row(s) with every cell empty.", stacklevel=1
+                )
+            batch = batch.filter(~is_blank)
         values = np.empty((len(batch), self.d))
         for column, place in enumerate(self.places):
             text = compute.utf8_trim_whitespace(batch[place])

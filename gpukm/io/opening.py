@@ -78,7 +78,7 @@ def open_dataset(
                 if suffix in TABLE_FORMATS
                 else ARRAY_FORMATS[suffix](path, key)
             )
-            if isinstance(first, TableShard):
+            if isinstance(first, TableShard) and shard.n != 0:
                 shard = _like(first, shard, options)
         except UnicodeDecodeError:
             raise ValueError(
@@ -103,7 +103,9 @@ def _like(first: TableShard, shard: Shard, options: TableOptions) -> Shard:
     if extra := {name.casefold() for name in shard.used} - {name.casefold() for name in first.used}:
         raise ValueError(f"it has numbers in {sorted(extra)[:12]}, which {first.name} does not")
     same = replace(options, columns=first.used, id_column=first.id_column)
-    return TABLE_FORMATS[shard.path.suffix.lower()](shard.path, same)
+    shard = TABLE_FORMATS[shard.path.suffix.lower()](shard.path, same)
+    shard.id_column = None if first.id_column is None else shard.id_column
+    return shard
 
 
 def natural_key(path: Path) -> list[str | int]:

@@ -118,6 +118,8 @@ class EmulatedCuPy:
     def get_default_memory_pool(self):
         return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
 
+    get_default_pinned_memory_pool = get_default_memory_pool
+
     def empty(self, shape, dtype):
         shape = shape if isinstance(shape, tuple) else (shape,)
         allocation = Allocation(self._card, math.prod(shape) * np.dtype(dtype).itemsize)

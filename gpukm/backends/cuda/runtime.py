@@ -51,6 +51,8 @@ class Runtime:
             pool = self.cupy.get_default_memory_pool()
             if pool.free_bytes() > KEPT_BYTES:  # torch and others cannot use CuPy's idle memory
                 pool.free_all_blocks()
+            if "_copy_stream" in self.__dict__:
+                self.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def free_bytes(self) -> int:
         pooled = self.cupy.get_default_memory_pool().free_bytes()

@@ -7,7 +7,7 @@ from gpukm.backends.numpy.search import Search, bound, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
 # Bounds are tested on this many rows at a time.
-BOUND_ROWS = 2**16
+BOUND_ROWS = 2**17
 # Scoring only the centres that moved pays when the product dominates and enough stood still.
 HEAVY_PRODUCT = 2**13
 FEW_MOVED = 0.8
@@ -29,28 +29,29 @@ class Labelling:
         previous, self.centers = self.centers, centers
         if not len(moved):
             return moved, self.labels[:0]
-        search = Search(self.tiles, centers)
-        k = len(centers)
-        if k * self.tiles.width >= HEAVY_PRODUCT and len(moved) <= FEW_MOVED * k:
+        search, n = Search(self.tiles, centers), self.tiles.n
+        is_heavy = len(centers) * self.tiles.width >= HEAVY_PRODUCT
+        if is_heavy and len(moved) <= FEW_MOVED * len(centers):
             unsettled = self._unsettled_by_moved(search, moved, has_moved)
         else:
-            steps = np.subtract(centers, previous, dtype=np.float64)
-            unsettled = self._unsettled_by_drift(np.sqrt(np.einsum("ij,ij->i", steps, steps)))
-        everything = len(unsettled) > 0.8 * self.tiles.n  # cheaper than gathering most rows
-        before = self.labels.copy() if everything else self.labels[unsettled]
+            unsettled = self._unsettled_by_drift(np.subtract(centers, previous, dtype=np.float64))
+        before = self.labels.take(unsettled)
+        everything = len(unsettled) > 0.8 * n  # cheaper than gathering most rows
         search.label(None if everything else unsettled, self.labels, (self.upper, self.others))
-        changed = np.flatnonzero(before != (self.labels if everything else self.labels[unsettled]))
-        return changed if everything else unsettled[changed], before[changed]
+        changed = np.flatnonzero(before != self.labels.take(unsettled))
+        return unsettled[changed], before[changed]
 
-    def _unsettled_by_drift(self, drift: np.ndarray) -> np.ndarray:
+    def _unsettled_by_drift(self, steps: np.ndarray) -> np.ndarray:
         """Hamerly's test: by the triangle inequality, a wide enough lead cannot have been lost."""
-        drift *= 1 + 1e-9
-        farthest = drift.max()
+        drift = np.sqrt(np.einsum("ij,ij->i", steps, steps)) * (1 + 1e-9)
+        second, farthest = np.sort(np.append(drift, 0))[-2:]
+        rivals = np.where(drift == farthest, second, farthest)  # the most that any other moved
 
         def test(tile: slice) -> np.ndarray:
             upper, others = self.upper[tile], self.others[tile]
-            upper += drift.take(self.labels[tile])
-            others -= farthest
+            labels = self.labels[tile].astype(np.intp)
+            upper += drift.take(labels, mode="wrap")
+            others -= rivals.take(labels, mode="wrap")
             return np.flatnonzero(~(upper < others)) + tile.start
 
         return np.concatenate(map_tiles(test, self.tiles.n, BOUND_ROWS))

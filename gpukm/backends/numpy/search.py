@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles, Index
-from gpukm.backends.numpy.scoring import FEW_CENTERS, Packed, Scorer, two_lowest
+from gpukm.backends.numpy.scoring import Packed, Scorer, two_lowest
 from gpukm.backends.numpy.threads import map_tiles
 
 CENTERS_PER_TILE = 2048
@@ -25,9 +25,8 @@ class Bounds(NamedTuple):
 
 
 def tile_rows(k: int, width: int) -> int:
-    """Rows in a scored tile: enough to keep BLAS at speed, few enough to stay in cache."""
-    values = 2**19 if k <= FEW_CENTERS else 2**21
-    return min(16384, max(16, values // (min(k, CENTERS_PER_TILE) + width)))
+    """Rows in a scored tile: enough to keep BLAS and threads at speed, few enough for the cache."""
+    return min(32_000, max(16, 2**21 // (min(k, CENTERS_PER_TILE) + width)))
 
 
 def best_two(
@@ -80,7 +79,7 @@ class Search:
             rows: Index = tile if index is None else index[tile]
             found = bound(self.scorer, self.scorer.pack(self.tiles.read(rows)))
             doubtful = np.flatnonzero(~(found.others > found.upper))  # overflow gives NaN: doubt
-            labels[rows] = found.labels
+            labels[rows] = found.labels.astype(np.int32)  # a scatter that converts is slow
             if bounds is not None:
                 found.others[doubtful] = found.lower[doubtful]
                 bounds[0][rows] = self.length(found.upper)
@@ -96,9 +95,9 @@ class Search:
             map_tiles(recheck_tile, len(doubtful), 2**18 // (len(self.centers) + self.tiles.width))
 
     def length(self, squared: np.ndarray) -> np.ndarray:
-        """A bound in the scorer's unit, as a true distance."""
-        lengths = np.sqrt(np.maximum(squared, 0))
-        return lengths if self.scorer.scale == 1 else lengths / np.float64(self.scorer.scale)
+        """A bound in the scorer's unit as a true distance. NaN, from below zero, settles no row."""
+        lengths = np.sqrt(squared).astype(np.float64)
+        return lengths if self.scorer.scale == 1 else lengths / self.scorer.scale
 
     def recheck(self, index: np.ndarray) -> np.ndarray:
         """Labels from direct float64 distances to every centre that could be the nearest."""
