@@ -53,7 +53,7 @@ def schedule(rows: Rows, k: int, effort: float) -> Schedule:
     passes = min(max(3, affordable), 8, max(1.25, 4000 * k / n))
     is_light = k * rows.width <= LIGHT_ROW and n > 200 * k
     finishing = 60 if is_light else min(affordable // 4 * 2, 10)
-    gain = min(1e-5, 2e-7 * k) / effort
+    gain = min(1e-5, 5e-7 * k) / effort
     return Schedule(sample, iterations, patience, effort * passes, int(effort * finishing), gain)
 
 
