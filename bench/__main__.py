@@ -52,10 +52,14 @@ def machine() -> dict[str, object]:
     }
 
 
+def amount(value: float, unit: str) -> str:
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
 def as_row(line: Line) -> str:
-    cells = [line.work, line.against, f"{line.ours:.3g} {line.unit}", "", "", line.note]
+    cells = [line.work, line.against, amount(line.ours, line.unit), "", "", line.note]
     if not math.isnan(line.theirs):
-        cells[3:5] = f"{line.theirs:.3g} {line.unit}", f"{line.theirs / line.ours:.1f}x"
+        cells[3:5] = amount(line.theirs, line.unit), f"{line.theirs / line.ours:.1f}x"
     return f"| {' | '.join(cells)} |"
 
 

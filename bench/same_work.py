@@ -52,7 +52,7 @@ def compare_seeding(rows: data.Data, k: int, repeats: int) -> Iterator[Line]:
 
 
 def run(options: Namespace) -> Iterator[Line]:
-    for name, repeats in zip(data.EMBEDDINGS, (3, 2), strict=True):
+    for name, repeats in zip(data.EMBEDDINGS, (3, 1), strict=True):
         rows = data.embeddings(options.embeddings, name)
         yield from compare_seeding(rows, 1024, repeats)
         yield from compare_lloyd(rows, 1024)

@@ -1,15 +1,16 @@
 """Streaming and Dask on the CPU. It writes 10 GB to the temporary folder and needs 16 GB of RAM."""
 
 import json
-import os
 import sys
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import gpukm
 from bench import data
@@ -34,9 +35,13 @@ def fit_command(paths: list[Path], limit: str) -> tuple[dict, float]:
     output = paths[0].parent / "_out"
     options = ["-k", CLUSTERS, "-o", output, "--memory-limit", limit, "--device", "cpu", "--quiet"]
     command = [sys.executable, "-m", "gpukm", "fit", *map(str, [*paths, *options])]
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
-    assert status == 0, command
-    return json.loads((output / "summary.json").read_text()), usage.ru_maxrss * 1024 / 1e6
+    with psutil.Popen(command) as process:  # the system's own peak would include this process's
+        peak = 0
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    assert process.returncode == 0, command
+    return json.loads((output / "summary.json").read_text()), peak / 1e6
 
 
 def streaming(base: np.ndarray) -> Iterator[Line]:
@@ -105,6 +110,6 @@ def workers(base: np.ndarray) -> Line:
 
 def run(options: Namespace) -> Iterator[Line]:
     base = data.embeddings(options.embeddings, "sentences").X
-    if find_spec("distributed"):
-        yield workers(base)
     yield from streaming(base)
+    if find_spec("distributed"):  # last, since it limits the threads of later child processes
+        yield workers(base)

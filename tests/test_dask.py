@@ -80,7 +80,7 @@ def test_the_command_line_runs_on_a_scheduler(client, run, tmp_path):
     ]
     command += ["--scheduler", client.scheduler.address]
     assert run(*command)[0] == 0
-    assert json.loads((tmp_path / "out/summary.json").read_text())["placement"] == "Dask"
+    assert json.loads((tmp_path / "out/summary.json").read_text())["placement"] == "distributed"
     centers, labels = (np.load(tmp_path / f"out/{name}.npy") for name in ("centers", "labels"))
     assert_array_equal(labels, reference.labels(X, centers))
     X[-1, 0] = np.inf

@@ -53,11 +53,13 @@ class Monitor:
             self._add_entry(stage, squared_total)
 
     def _add_entry(self, stage: str, squared_total: float) -> None:
+        if self.stopped:
+            return
         inertia = reported_inertia(max(float(squared_total), 0.0), self.metric)
         entry = Pass(len(self.history) + 1, stage, inertia, time.perf_counter() - self._started)
         self.history.append(entry)
         self.show(stage, entry.number, None, f"inertia {inertia:.6g}")
-        if self.callback is not None and not self.stopped and self.callback(entry):
+        if self.callback is not None and self.callback(entry):
             self.stopped = True
 
     def offer(self, stage: str, state: Callable[[], State]) -> None:

@@ -36,11 +36,8 @@ def distances_to(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _scatter_of(mean: np.ndarray, block: Block, first: int) -> tuple[float]:
-    return (
-        block.total(
-            block.residuals(mean[None], block.backend.from_host(np.zeros(block.n, np.int32)))
-        ),
-    )
+    labels = block.backend.from_host(np.zeros(block.n, np.int32))
+    return (block.total(block.residuals(mean[None], labels)),)
 
 
 def total_scatter(rows: Rows) -> float:

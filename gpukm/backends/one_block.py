@@ -12,6 +12,7 @@ Parts = TypeVar("Parts", bound=tuple[Any, ...])
 
 
 class OneBlock:
+    placement = "resident"
     sample_limit = 2**62
 
     def fold(self: Any, task: Callable[[Block, int], Parts]) -> Parts:

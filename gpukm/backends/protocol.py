@@ -199,6 +199,7 @@ class Rows(Protocol):
     metric: str
     center_dtype: np.dtype
     weights: np.ndarray | None
+    placement: str  # "resident", "streamed" or "distributed"
     sample_limit: int  # the most rows that a sample should gather in one place
 
     @property

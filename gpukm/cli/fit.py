@@ -50,7 +50,6 @@ def fit(
 
     from gpukm.algorithms import fit as algorithms
     from gpukm.algorithms.monitor import Monitor
-    from gpukm.datasets.blocks import BlockRows
     from gpukm.datasets.placement import placed_rows
     from gpukm.datasets.scaling import learn_scaling
     from gpukm.io.assignments import labels_name, write_assignments
@@ -78,26 +77,34 @@ def fit(
 
     settings = algorithms.Settings(clusters, max_iter=max_iter, algorithm=algorithm, effort=effort)
     monitor = Monitor(metric, progress=sys.stderr.isatty() and not quiet)
-    placing = {"must_stream": checkpoint is not None, "locate": dataset.locate}
     with (
         options.on_cluster(dataset, scheduler) as matrix,
-        placed_rows(matrix, None, device, metric, memory_limit, **placing) as rows,  # type: ignore[arg-type]
+        placed_rows(
+            matrix,
+            None,
+            device,
+            metric,
+            memory_limit,
+            must_stream=bool(checkpoint),
+            locate=dataset.locate,
+        ) as rows,
     ):
         store = CheckpointFile(checkpoint, rows, settings, seed) if checkpoint else None
         result = algorithms.fit(rows, settings, np.random.default_rng(seed), monitor, store)
-        where, placement = (
-            rows.device,
-            "Dask" if scheduler else "streamed" if isinstance(rows, BlockRows) else "resident",
-        )
+    where, placement = rows.device, rows.placement
 
     parameters = {
         "n_clusters": clusters,
         "algorithm": algorithm,
         "metric": metric,
         "effort": effort,
+        "max_iter": max_iter,
+        "random_state": seed,
     }
-    parameters |= {"max_iter": max_iter, "random_state": seed}
     attributes = {"inertia_": result.inertia, "n_iter_": len(result.history), "device_": where}
+    saved = Model(
+        "KMeans", parameters, result.centers, attributes, dataset.column_names, dataset.scaling
+    )
     sizes = algorithms.cluster_sizes(result.labels, clusters)
     seconds = time.perf_counter() - started
     summary = {
@@ -120,27 +127,10 @@ def fit(
     with replacing(*paths) as (centers, labels, model, report, *table):
         write_npy(centers, result.centers)
         write_npy(labels, result.labels)
-        write_model(
-            model,
-            Model(
-                "KMeans",
-                parameters,
-                result.centers,
-                attributes,
-                dataset.column_names,
-                dataset.scaling,
-            ),
-        )
+        write_model(model, saved)
         report.write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
         for draft in table:
-            write_assignments(
-                draft,
-                dataset,
-                result.centers,
-                metric,
-                "cpu" if scheduler else device,
-                result.labels,
-            )
+            write_assignments(draft, dataset, saved, "cpu" if scheduler else device, result.labels)
     if store:
         store.remove()
 

@@ -50,7 +50,7 @@ def predict(
         dataset = dataset.scaled(saved.scaling)
     with replacing(path) as (draft,):
         if is_table:
-            count = write_assignments(draft, dataset, saved.centers, saved.metric, device)
+            count = write_assignments(draft, dataset, saved, device)
         else:
             matrix, count = as_matrix(dataset), len(dataset)
             with placed_rows(

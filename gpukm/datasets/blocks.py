@@ -39,6 +39,7 @@ class Source(Protocol):
 
     shape: tuple[int, int]
     element: str
+    placement: str
     sample_limit: int
 
     def fold(
@@ -120,7 +121,7 @@ class BlockRows:
         self.source, self.backend, self.weights, self.metric = source, backend, weights, metric
         (self.n, self.d), self.width = source.shape, source.shape[1]
         self.center_dtype = arrays.center_dtype_for(source.element)
-        self.sample_limit = source.sample_limit
+        self.placement, self.sample_limit = source.placement, source.sample_limit
         self._device, self._is_checked = device, False
         self._survey: Survey | None = None
 

@@ -48,6 +48,7 @@ def _take(values: Any, index: np.ndarray) -> np.ndarray:
 
 
 class Workers:
+    placement = "distributed"
     sample_limit = 0  # rows stay where they are, so seeding is k-means||
 
     def __init__(self, array: Any, is_one_pass: bool) -> None:

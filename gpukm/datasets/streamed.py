@@ -19,6 +19,8 @@ RUNS_PER_BATCH = 256
 
 
 class Stream:
+    placement = "streamed"
+
     def __init__(
         self, dataset: Dataset, backend: Backend, memory_limit: int, is_one_pass: bool
     ) -> None:
@@ -27,7 +29,7 @@ class Stream:
         self._reader = ThreadPoolExecutor(1, "gpukm-reader")
         self._next_batch: tuple[Batches, int, Future[Any]] | None = None
         row_bytes = BYTES_PER_VALUE * dataset.d + BYTES_PER_ROW
-        usual = min(backend.batch_values // dataset.d, backend.batch_values // 16)
+        usual = backend.batch_values // max(dataset.d, 16)
         self.block_rows = self.sample_limit = max(1, min(memory_limit // row_bytes, usual))
 
     def batch_count(self, wanted: int) -> int:

@@ -25,7 +25,6 @@ from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.dataset import Dataset, Scaling
 from gpukm.datasets.parameters import check_choice, check_count
 from gpukm.datasets.placement import as_dataset, placed_rows
-from gpukm.datasets.streamed import Stream
 from gpukm.io.atomic import check_outputs, replacing
 from gpukm.io.model import Model, write_model
 
@@ -213,7 +212,7 @@ class CenterEstimator(
         self.cluster_centers_, self.labels_ = result.centers, result.labels
         self.inertia_, self.history_ = result.inertia, result.history
         self.n_iter_, self.device_ = len(result.history), rows.device
-        self.streamed_ = isinstance(getattr(rows, "source", None), Stream)
+        self.streamed_ = rows.placement == "streamed"
         if message := shortfall(self.labels_, self.n_clusters):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 

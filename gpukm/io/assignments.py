@@ -14,6 +14,7 @@ from gpukm.backends.metric import as_compared
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.placement import placed_rows
 from gpukm.io.delimited import DelimitedShard
+from gpukm.io.model import Model
 from gpukm.io.optional import require
 from gpukm.io.tables import TableShard
 
@@ -28,9 +29,10 @@ def labels_name(dataset: Dataset) -> str:
 
 
 def _assigned(
-    dataset: Dataset, centers: np.ndarray, metric: str, device: str, labels: np.ndarray | None
+    dataset: Dataset, model: Model, device: str, labels: np.ndarray | None
 ) -> Iterator[Columns]:
-    centers, first, shard_first, current = as_compared(centers, metric), 0, 0, None
+    metric, centers = model.metric, as_compared(model.centers, model.metric)
+    first, shard_first, current = 0, 0, None
     for shard, (values, ids) in dataset.pieces():
         shard_first, current = shard_first if shard is current else first, shard
         own = slice(first, first + len(values))
@@ -57,12 +59,7 @@ def _assigned(
 
 
 def write_assignments(
-    draft: Path,
-    dataset: Dataset,
-    centers: np.ndarray,
-    metric: str,
-    device: str,
-    labels: np.ndarray | None = None,
+    draft: Path, dataset: Dataset, model: Model, device: str, labels: np.ndarray | None = None
 ) -> int:
     """Rows are labelled unless `labels` is given. Returns how many there were."""
     first = dataset.shards[0]
@@ -73,7 +70,7 @@ def write_assignments(
         "cluster",
         "distance",
     ]
-    pieces = _assigned(dataset, centers, metric, device, labels)
+    pieces = _assigned(dataset, model, device, labels)
     if isinstance(first, DelimitedShard):
         return _write_delimited(draft, names, pieces, first)
     pyarrow, writer, count = require("pyarrow"), None, 0

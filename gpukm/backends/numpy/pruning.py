@@ -18,7 +18,7 @@ class Labelling:
 
     def __init__(self, tiles: DenseTiles, centers: np.ndarray) -> None:
         self.tiles, self.centers = tiles, centers
-        self.labels: np.ndarray = np.empty(tiles.n, np.int32)
+        self.labels = np.empty(tiles.n, np.int32)
         self.upper, self.others = np.empty(tiles.n), np.empty(tiles.n)
         Search(tiles, centers).label(None, self.labels, (self.upper, self.others))
 
@@ -45,7 +45,8 @@ class Labelling:
         """Hamerly's test: by the triangle inequality, a wide enough lead cannot have been lost."""
         drift = np.sqrt(np.einsum("ij,ij->i", steps, steps)) * (1 + 1e-9)
         second, farthest = np.sort(np.append(drift, 0))[-2:]
-        rivals: np.ndarray = np.where(drift == farthest, second, farthest)  # the most others moved
+        rivals = np.full(len(drift), farthest)  # the most that any other centre moved
+        rivals[drift.argmax()] = second
 
         def test(tile: slice) -> np.ndarray:
             upper, others = self.upper[tile], self.others[tile]
