@@ -61,8 +61,9 @@ def table() -> Data:
 
 
 def tfidf(folder: Path) -> Data:
+    from scipy.sparse import csr_array
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     sentences = (folder / "sentences.txt").read_text(encoding="utf-8").split("\n")
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), max_features=100_000, dtype=np.float32)
-    return Data("TF-IDF", vectorizer.fit_transform(sentences))
+    return Data("TF-IDF", csr_array(vectorizer.fit_transform(sentences)))
