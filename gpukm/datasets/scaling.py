@@ -9,7 +9,6 @@ from gpukm.backends.protocol import LARGEST_VALUE
 from gpukm.datasets.checks import bad_row_error
 from gpukm.datasets.dataset import Dataset, Scaling
 
-METHODS = ("standard", "min-max", "robust")
 # Quartiles come from every row up to this many values, and from a random sample beyond.
 QUANTILE_VALUES = 2**24
 
