@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import subprocess
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def _library(code, flags, mode):
     path = BUILT / f"{hashlib.sha256(repr((code, flags)).encode()).hexdigest()[:24]}.so"
     if not path.exists():
         BUILT.mkdir(exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
+        draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         command = ["g++", *flags, "-x", "c++", "-", "-o", draft]
         result = subprocess.run(command, input=code, text=True, capture_output=True)
         if result.returncode:
