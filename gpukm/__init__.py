@@ -11,6 +11,7 @@ _HOMES = {
     "MiniBatchKMeans": "estimators.minibatch",
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
+    "batched_kmeans": "estimators.batched",
     "load": "estimators.loading",
     "open_dataset": "io.opening",
     "Dataset": "datasets.dataset",

@@ -35,6 +35,10 @@ __device__ __forceinline__ T greater(T a, T b) {
     return b > a ? b : a;
 }
 
+__device__ __forceinline__ double weight_of(const double* weights, index_t row) {
+    return weights == nullptr ? 1.0 : weights[row];
+}
+
 // The next free place in a list that many threads append to.
 __device__ __forceinline__ index_t claim_place(index_t* count) {
     return static_cast<index_t>(atomicAdd(reinterpret_cast<unsigned long long*>(count), 1ull));
@@ -82,6 +86,23 @@ __device__ __forceinline__ void warp_nearest(double& distance, int& center) {
             center = other_center;
         }
     }
+}
+
+// The place with the block's lowest key, in every thread; ties go to the lower place. `keys` and
+// `places` hold one value per warp.
+__device__ __forceinline__ int block_lowest(double key, int place, double* keys, int* places) {
+    warp_nearest(key, place);
+    __syncthreads();  // an earlier call may still be reading
+    if (threadIdx.x % WARP == 0) {
+        keys[threadIdx.x / WARP] = key;
+        places[threadIdx.x / WARP] = place;
+    }
+    __syncthreads();
+    const int warp = threadIdx.x % WARP % (blockDim.x / WARP);
+    key = keys[warp];
+    place = places[warp];
+    warp_nearest(key, place);
+    return place;
 }
 
 #endif

@@ -59,7 +59,7 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
                 for (int slot = 0; slot < SLOTS; ++slot) {
                     const real_t gap = tiles.rows[at][first_thread_row() + r] -
                                        tiles.centers[at][slot * CLASSES + thread_class()];
-                    distances[r][slot] += gap * gap;
+                    distances[r][slot] += term(gap);
                 }
             }
         }

@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             const int center = first_center + slot * CLASSES + thread_class();
             if (first_row + line >= count || center >= k) continue;
             real_t distance = has_direction ? distances[r][slot] : real_t(RIGHT_ANGLE);
-            if (as_reported) distance = UNIT ? distance / 2 : sqrt(distance);
+            if (as_reported && !MANHATTAN) distance = UNIT ? distance / 2 : sqrt(distance);
             table[(first_row + line) * row_stride + center * center_stride] =
                 static_cast<out_t>(distance);
         }

@@ -1,4 +1,4 @@
-// Each row's float64 squared distance to the centre that its label names. LANES lanes own a row.
+// Each row's float64 distance to the centre that its label names. LANES lanes own a row.
 #include "rows.cuh"
 
 // With `keep_lower`, a row keeps the distance it has if that is lower.
@@ -12,10 +12,8 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     const double* center = centers + static_cast<index_t>(labels[number]) * d;
     double total = 0.0;
 #pragma unroll 4
-    for (int column = lane; column < d; column += LANES) {
-        const double gap = row[column] - center[column];
-        total += gap * gap;
-    }
+    for (int column = lane; column < d; column += LANES)
+        total += term(row[column] - center[column]);
     total = lane_sum<LANES>(total);
     if (lane != 0 || place >= n) return;
     if (!row.has_direction()) total = RIGHT_ANGLE;

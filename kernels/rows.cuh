@@ -1,8 +1,9 @@
 // Reads rows of any element type as the metric sees them, and defines the exact distance.
 //
-// ROW   the stored element type, or `sparse`
-// UNIT  1 if each row has an (offset, factor) pair in `affine` that gives it length 1
-// REAL  the type of direct differences: float only if that holds rows and centres exactly
+// ROW        the stored element type, or `sparse`
+// UNIT       1 if each row has an (offset, factor) pair in `affine` that gives it length 1
+// MANHATTAN  1 to add absolute differences, not squared ones; may be left out
+// REAL       the type of direct differences: float only if that holds rows and centres exactly
 #ifndef GPUKM_ROWS_CUH
 #define GPUKM_ROWS_CUH
 
@@ -31,6 +32,10 @@ struct sparse {
     index_t word;
 };
 
+#ifndef MANHATTAN
+#define MANHATTAN 0
+#endif
+
 typedef ROW row_t;
 #ifdef REAL
 typedef REAL real_t;
@@ -38,6 +43,10 @@ typedef REAL real_t;
 
 // A row with no direction is at right angles to every centre.
 constexpr double RIGHT_ANGLE = 2.0;
+
+// One column's part of a distance.
+__device__ __forceinline__ float term(float gap) { return MANHATTAN ? fabsf(gap) : gap * gap; }
+__device__ __forceinline__ double term(double gap) { return MANHATTAN ? fabs(gap) : gap * gap; }
 
 template <typename T>
 __device__ __forceinline__ T number(T value) {
@@ -122,7 +131,7 @@ struct Row {
 #pragma unroll 4
         for (int column = 0; column < d; ++column) {
             const double gap = (*this)[column] - center[column];
-            total = __dadd_rn(total, __dmul_rn(gap, gap));
+            total = __dadd_rn(total, MANHATTAN ? fabs(gap) : __dmul_rn(gap, gap));
         }
         return total;
     }

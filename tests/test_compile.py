@@ -16,6 +16,7 @@ SPARSE = {"ROW": "sparse", "UNIT": 1}
 # The values of each file's own parameters, besides those that describe the rows.
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
+    "solve_problems.cu": [{"COLUMNS": 1}, {"COLUMNS": 32}],
     "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "paint_pixels.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],

@@ -1,5 +1,6 @@
 """Rows that do not fit: streaming and checkpoints."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests import reference
 from tests.data import blobs
 from tests.test_auto import awkward, finds_every_group, grid_of_groups
 from tests.test_inputs import peak_bytes
+from tests.test_saving import FIXTURES
 
 
 def shards(folder, X, count=3):
@@ -143,3 +145,13 @@ def test_another_file_is_never_taken_for_a_checkpoint(tmp_path):
     with pytest.raises(ValueError, match="not a gpukm checkpoint"):
         KMeans(2, checkpoint=tmp_path / "mine.npz").fit(blobs(9, 2))
     assert np.load(tmp_path / "mine.npz")["x"] == 1
+
+
+def test_a_format_1_checkpoint_resumes(tmp_path):
+    path = shutil.copy(FIXTURES / "checkpoint-format-1.npz", tmp_path)
+    X, passes = np.arange(1024.0).reshape(512, 2) ** 2 % 251, []
+    KMeans(
+        4, algorithm="lloyd", tol=0, random_state=0, memory_limit="1MB", device="cpu",
+        checkpoint=path, callback=lambda entry: passes.append(entry.number),
+    ).fit(X)  # fmt: skip
+    assert passes[0] == 3

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpukm.backends.stack import Stack
+
 BackendArray = Any
 
 # Squares of values up to this size, times weights and row counts, stay finite in float64.
@@ -269,6 +271,9 @@ class Block(Rows, Protocol):
     def start_training(self, start: Start) -> ResidentTrainer: ...
 
     def start_seeding(self) -> Potential: ...
+
+    def stacked(self, count: int) -> Stack:
+        """These dense rows as `count` problems of equal length, one after another."""
 
 
 class Backend(Protocol):

@@ -99,25 +99,25 @@ def bad_row_error(name: str, row: int, values: np.ndarray) -> ValueError:
     return ValueError(f"{name} contains {what} in row {row}, column {column} (counting from 0).")
 
 
-def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> np.ndarray | None:
     """float64 weights on the host, or None for all ones."""
     if sample_weight is None:
         return None
-    weights = arrays.widen_bfloat16(_host_numbers(sample_weight, "sample_weight"))
+    weights = arrays.widen_bfloat16(_host_numbers(sample_weight, name))
     if weights.dtype.kind not in "biuf":
-        raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")
+        raise ValueError(f"{name} must hold real numbers, not {weights.dtype}.")
     if weights.shape not in ((), (n,)):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n} rows.")
+        raise ValueError(f"{name} has shape {weights.shape}, but there are {n} rows.")
     weights = np.ascontiguousarray(np.broadcast_to(weights, n), np.float64)
     usable = (weights >= 0) & (weights <= LARGEST_VALUE**0.5)
     if not usable.all():
         row = int(usable.argmin())
         raise ValueError(
-            f"sample_weight must be between 0 and {LARGEST_VALUE**0.5:g}, "
+            f"{name} must be between 0 and {LARGEST_VALUE**0.5:g}, "
             f"but is {weights[row]:g} in row {row}."
         )
     if not weights.any():
-        raise ValueError("sample_weight is all zero; at least one weight must be positive.")
+        raise ValueError(f"{name} is all zero; at least one weight must be positive.")
     return None if (weights == 1).all() else weights
 
 

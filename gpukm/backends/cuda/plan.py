@@ -8,11 +8,13 @@ from typing import NamedTuple
 WARP = 32
 TILE_CENTERS = 128  # in tensor_tile.cuh
 DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
-FUSED_THREADS = 128  # in assign_and_sum.cu
+FUSED_THREADS = 128  # in small_rows.cuh
 CLASSES = 8  # in doubts.cuh
 CHUNK_ROWS = 256  # in draw_rows.cu
 # From this many multiply-adds a pass, pruning is worth its two extra launches.
 PRUNING_WORK = 2**33
+# Up to this many multiply-adds an iteration, one block is as quick as the launches it replaces.
+CHIP_WORK = 2**21
 # Rows packed at a time when the whole fp16 copy is not kept.
 PACKED_CHUNK_BYTES = 2**28
 
@@ -92,6 +94,15 @@ def fused_plan(n: int, d: int, k: int, real_bytes: int, limits: Limits) -> Fused
     if d > 32 or shared_bytes > 48 * 1024:
         return None
     return FusedPlan(columns, min(ceil_div(n, FUSED_THREADS), 8 * limits.processors), shared_bytes)
+
+
+def chip_plan(
+    problems: int, n: int, d: int, k: int, real_bytes: int, limits: Limits
+) -> FusedPlan | None:
+    """The plan for a block a problem, or None if they do not fit or would leave the card idle."""
+    fused = fused_plan(n, d, k, real_bytes, limits)
+    is_worthwhile = n * k * d <= CHIP_WORK or problems >= 2 * limits.processors
+    return fused._replace(blocks=problems) if fused and is_worthwhile else None
 
 
 def sort_chunk_rows(n: int, k: int) -> int:

@@ -14,6 +14,7 @@ from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.seeding import CudaPotential
 from gpukm.backends.cuda.sources import storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
+from gpukm.backends.cuda.stack import CudaStack
 from gpukm.backends.cuda.sums import LabelSums, chunk_prefix
 from gpukm.backends.cuda.training import CudaTrainer
 from gpukm.backends.one_block import OneBlock
@@ -158,3 +159,6 @@ class CudaRows(OneBlock):
 
     def start_seeding(self) -> CudaPotential:
         return CudaPotential(self)
+
+    def stacked(self, count: int) -> CudaStack:
+        return CudaStack(self, count)

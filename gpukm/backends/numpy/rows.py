@@ -15,6 +15,7 @@ from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.search import Search
 from gpukm.backends.numpy.seeding import NumpyPotential
 from gpukm.backends.numpy.sparse import SparseTiles
+from gpukm.backends.numpy.stack import NumpyStack
 from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.numpy.training import NumpyTrainer
@@ -147,3 +148,6 @@ class NumpyRows(OneBlock):
 
     def start_seeding(self) -> NumpyPotential:
         return NumpyPotential(self)
+
+    def stacked(self, count: int) -> NumpyStack:
+        return NumpyStack(self, count)

@@ -36,8 +36,7 @@ class Scorer:
             np.maximum(centers.max(0) - self.origin, self.origin - centers.min(0))
         )
         self.unit = self.scale**-2
-        roundings = (3 if dtype is np.float32 else 5) * centers.shape[1] + 24
-        self.error = math.expm1(roundings * float(np.finfo(dtype).eps) / 2)
+        self.error = relative_error(centers.shape[1], dtype)
         # A column of ones lets the product add each centre's floor, but makes the rows slower to
         # write. With fewer centres than columns, adding the floor afterwards is cheaper.
         self.ones_column = len(centers) > centers.shape[1]
@@ -56,7 +55,7 @@ class Scorer:
         origin = self._repeated_origin(count) if is_flat else self.origin[None]
         norms = shift_and_scale(rows, origin, self.scale, values[:, :d])
         values[:, d:] = 1
-        return Packed(values, *self.bounds(norms))
+        return Packed(values, *margins(norms, self.error))
 
     def _repeated_origin(self, count: int) -> np.ndarray:
         """NumPy subtracts equal shapes in one loop, but starts a new one for each broadcast row."""
@@ -64,12 +63,6 @@ class Scorer:
         if len(origins) < count:
             origins = self._origins = np.tile(self.origin, (count + 1, 1))
         return origins[:count]
-
-    def bounds(self, norms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Floor and slack from squared lengths."""
-        margin = norms * self.error
-        margin += ABSOLUTE_SLACK
-        return norms - margin, margin + margin
 
     def scores(self, rows: Packed, centers: slice = slice(None)) -> np.ndarray:
         """Shape (rows, centres), in the memory order that `two_lowest` is fastest on."""
@@ -88,6 +81,19 @@ class Scorer:
         part.matrix = self.matrix[centers]
         part.floor, part.slack = self.floor[centers], self.slack[centers]
         return part
+
+
+def relative_error(d: int, dtype: type) -> float:
+    """A vector's margin, as a share of its squared length."""
+    roundings = (3 if dtype is np.float32 else 5) * d + 24
+    return math.expm1(roundings * float(np.finfo(dtype).eps) / 2)
+
+
+def margins(norms: np.ndarray, error: float) -> tuple[np.ndarray, np.ndarray]:
+    """Floor and slack from squared lengths."""
+    margin = norms * error
+    margin += ABSOLUTE_SLACK
+    return norms - margin, margin + margin
 
 
 def shift_and_scale(rows: np.ndarray, origin: np.ndarray, scale: float, out: np.ndarray) -> Any:
@@ -129,4 +135,6 @@ def two_lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         scores.T.reshape(-1)[labels * count + np.arange(count)] = np.inf
     else:
         scores[np.arange(count), labels] = np.inf
+        if scores.shape[1] <= 1024:  # on short lines, argmin has less overhead than min
+            return labels, best, lowest(scores)[1]
     return labels, best, scores.min(axis=1)

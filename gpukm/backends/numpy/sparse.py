@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles, Index
-from gpukm.backends.numpy.scoring import Packed, Scorer, scale_for
+from gpukm.backends.numpy.scoring import Packed, Scorer, margins, scale_for
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
 
@@ -44,7 +44,7 @@ class SparseScorer(Scorer):
         self.error = math.expm1(rounding + (centers.shape[1] + 2 * longest_row) * 2.0**-51)
         scaled = centers if self.scale == 1 else centers * np.float64(self.scale)
         norms = np.einsum("ij,ij->i", scaled, scaled, dtype=np.float64)
-        self.floor, self.slack = self.bounds(norms.astype(dtype))
+        self.floor, self.slack = margins(norms.astype(dtype), self.error)
         self.matrix: np.ndarray = np.empty(centers.shape[::-1], dtype)
         for start in range(0, centers.shape[1], 1024):  # in pieces, a transpose stays in cache
             np.multiply(
@@ -53,7 +53,7 @@ class SparseScorer(Scorer):
 
     def pack(self, rows: Any) -> Packed:
         values = with_values(rows, (rows.data * np.float64(self.scale)).astype(self.dtype))
-        return Packed(values, *self.bounds(squared_lengths(values).astype(self.dtype)))
+        return Packed(values, *margins(squared_lengths(values).astype(self.dtype), self.error))
 
     def scores(self, rows: Packed, centers: slice = slice(None)) -> np.ndarray:
         scores = rows.values @ self.matrix[:, centers]

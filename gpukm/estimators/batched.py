@@ -1,0 +1,115 @@
+"""`batched_kmeans`."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukm.algorithms.batched import SOLITARY_VALUES, fit_stacked
+from gpukm.backends import arrays
+from gpukm.backends.select import choose_backend
+from gpukm.datasets.checks import BadRow, as_centers, bad_row_error, check_values
+from gpukm.datasets.parameters import as_generator, check_count, check_effort
+from gpukm.datasets.problems import Problems
+
+
+class BatchedResult(NamedTuple):
+    """What `batched_kmeans` returns.
+
+    Attributes
+    ----------
+    cluster_centers : array of shape (batch, n_clusters, d)
+    labels : int32 array of shape (batch, n), or a list of arrays if `X` was a list
+    inertia : float64 array of shape (batch,)
+    """
+
+    cluster_centers: Any
+    labels: Any
+    inertia: Any
+
+
+def batched_kmeans(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    random_state: Any = None,
+    init: Any = "k-means++",
+    max_iter: int = 300,
+    effort: float = 1.0,
+    device: str = "auto",
+) -> BatchedResult:
+    """Fit many Euclidean k-means problems at once, with exact labels.
+
+    Each problem is seeded by D², and stops by itself.
+
+    Parameters
+    ----------
+    X : array of shape (batch, n, d), or a list of arrays of shape (n_i, d)
+        The results are in its array type and on its device. A list passes through the host.
+    n_clusters : int
+    sample_weight : array of shape (batch, n), or a list of arrays of shape (n_i,), optional
+    random_state : int, Generator or RandomState, optional
+    init : "k-means++" or array of shape (batch, n_clusters, d), default="k-means++"
+        From an array, each problem runs plain Lloyd until its centres stand still.
+    max_iter : int, default=300
+        The most passes over a problem's rows.
+    effort, device
+        As for `KMeans`.
+
+    Examples
+    --------
+    >>> centers, labels, inertia = batched_kmeans([[[0], [2]], [[1], [4], [7]]], 1)
+    >>> centers.tolist(), inertia.tolist()
+    ([[[1.0]], [[4.0]]], [2.0, 18.0])
+    """
+    k, rng = check_count("n_clusters", n_clusters), as_generator(random_state)
+    max_iter, effort = check_count("max_iter", max_iter), check_effort(effort)
+    problems = Problems(X, sample_weight)
+    if (lengths := problems.lengths).min() < k:
+        short = lengths.argmin()
+        raise ValueError(f"X[{short}] has n_samples={lengths[short]}, below n_clusters={k}.")
+    starts = _as_starts(init, problems, k)
+    centers = np.empty((len(problems), k, problems.d), problems.center_dtype)
+    inertia, used = np.empty(len(problems)), np.zeros((len(problems), k), bool)
+    labels: Any = np.empty((len(problems), 0 if problems.is_ragged else lengths[0]), np.int32)
+    labels = list(labels) if problems.is_ragged else labels
+
+    caller = X[0] if problems.is_ragged else X
+    backend = choose_backend(device, caller).backend
+    with backend.active():
+        for numbers, matrix, weights in problems.stacks(4 * backend.batch_values, SOLITARY_VALUES):
+            rows = backend.load(matrix, weights, "euclidean")
+            try:
+                check_values(rows, matrix)
+            except BadRow as bad:
+                place, row = divmod(bad.row, rows.n // len(numbers))
+                raise bad_row_error(f"X[{numbers[place]}]", row, bad.values) from None
+            start = None if starts is None else starts[numbers]
+            found = fit_stacked(rows, len(numbers), k, start, max_iter, effort, rng)
+            centers[numbers], inertia[numbers] = found.centers, found.inertias
+            used[numbers[:, None], found.labels] = True
+            if problems.is_ragged:
+                for number, own in zip(numbers.tolist(), found.labels, strict=True):
+                    labels[number] = arrays.like(X[number], own[: lengths[number]])
+            else:
+                labels[numbers] = found.labels
+    if short := np.count_nonzero(~used.all(axis=1)):
+        from sklearn.exceptions import ConvergenceWarning
+
+        message = f"{short:,} problem(s) have fewer distinct clusters than n_clusters ({k})."
+        warnings.warn(f"{message} Possibly due to duplicate points.", ConvergenceWarning, 2)
+    labels = labels if problems.is_ragged else arrays.like(X, labels)
+    return BatchedResult(arrays.like(caller, centers), labels, arrays.like(caller, inertia))
+
+
+def _as_starts(init: Any, problems: Problems, k: int) -> np.ndarray | None:
+    if isinstance(init, str):
+        if init != "k-means++":
+            raise ValueError(f"init must be 'k-means++' or an array, not {init!r}.")
+        return None
+    given, shape = arrays.as_dense(init), (len(problems), k, problems.d)
+    if given.shape != shape:
+        raise ValueError(f"init has shape {given.shape}, but should have {shape}.")
+    flat = given.reshape(-1, problems.d)
+    return as_centers(flat, "init", flat.shape, problems.center_dtype, "euclidean").reshape(shape)
