@@ -9,9 +9,17 @@ __version__ = "0.1.0"
 _HOMES = {
     "KMeans": "estimators.kmeans",
     "MiniBatchKMeans": "estimators.minibatch",
+    "KMedians": "estimators.kmedians",
+    "KMedoids": "estimators.kmedoids",
+    "KPrototypes": "estimators.kprototypes",
+    "SpectralClustering": "estimators.spectral",
+    "DBSCAN": "estimators.dbscan",
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
     "batched_kmeans": "estimators.batched",
+    "choose_k": "analysis.choosing",
+    "profile_clusters": "analysis.profiles",
+    "write_report": "analysis.report",
     "load": "estimators.loading",
     "open_dataset": "io.opening",
     "Dataset": "datasets.dataset",
@@ -21,10 +29,12 @@ _HOMES = {
     "DeviceError": "errors",
     "DeviceMemoryError": "errors",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "metrics"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("gpukm.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpukm' has no attribute {name!r}")
     return getattr(import_module(f"gpukm.{_HOMES[name]}"), name)

@@ -26,11 +26,23 @@ struct DirectTiles {
 __device__ __forceinline__ int first_thread_row() { return threadIdx.x / CLASSES * THREAD_ROWS; }
 __device__ __forceinline__ int thread_class() { return threadIdx.x % CLASSES; }
 
-// `numbers` names the row on each line of the tile. Centres past `center_count` read as zero.
+// Centres past `count` read as zero.
+struct StoredCenters {
+    const double* values;
+    int count, d;
+
+    __device__ __forceinline__ real_t operator()(int line, int column) const {
+        return line < count ? static_cast<real_t>(values[static_cast<index_t>(line) * d + column])
+                            : 0;
+    }
+};
+
+// `numbers` names the row on each line of the tile, and `center_value` reads a line and column.
+template <typename Centers>
 __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SLOTS],
                                              DirectTiles& tiles, const row_t* rows,
                                              const double* affine, const index_t* numbers, int d,
-                                             const double* centers, int center_count) {
+                                             Centers center_value) {
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r) {
 #pragma unroll
@@ -44,9 +56,7 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
                 tiles.rows[depth][line] = Row(rows, affine, numbers[line], d).as<real_t>(column);
             }
             for (int line = threadIdx.x / DEPTH; line < TILE_CENTERS; line += THREADS / DEPTH) {
-                const double value =
-                    line < center_count ? centers[static_cast<index_t>(line) * d + column] : 0.0;
-                tiles.centers[depth][line] = static_cast<real_t>(value);
+                tiles.centers[depth][line] = center_value(line, column);
             }
         }
         __syncthreads();
@@ -81,7 +91,7 @@ __device__ __forceinline__ void search_tile(ClassScores<real_t, TILE_ROWS>& foun
     for (int first = 0; first < k; first += TILE_CENTERS) {
         real_t distances[THREAD_ROWS][SLOTS];
         measure_tile(distances, tiles, rows, affine, numbers, d,
-                     centers + static_cast<index_t>(first) * d, k - first);
+                     StoredCenters{centers + static_cast<index_t>(first) * d, k - first, d});
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
             const int center = first + slot * CLASSES + thread_class();

@@ -24,8 +24,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
 
     real_t distances[THREAD_ROWS][SLOTS];
-    measure_tile(distances, tiles, rows, affine, numbers, d,
-                 centers + static_cast<index_t>(first_center) * d, k - first_center);
+    measure_tile(
+        distances, tiles, rows, affine, numbers, d,
+        StoredCenters{centers + static_cast<index_t>(first_center) * d, k - first_center, d});
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r) {
         const int line = first_thread_row() + r;
@@ -35,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             const int center = first_center + slot * CLASSES + thread_class();
             if (first_row + line >= count || center >= k) continue;
             real_t distance = has_direction ? distances[r][slot] : real_t(RIGHT_ANGLE);
-            if (as_reported && !MANHATTAN) distance = UNIT ? distance / 2 : sqrt(distance);
+            if (as_reported) distance = reported(distance);
             table[(first_row + line) * row_stride + center * center_stride] =
                 static_cast<out_t>(distance);
         }

@@ -47,6 +47,13 @@ struct ClassScores {
         scores[2 * place + 1] = found.second;
     }
 
+    __device__ __forceinline__ bool is_crowded(int row, T threshold) const {
+        bool found = false;
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) found |= !(second[c][row] > threshold);
+        return found;
+    }
+
     __device__ __forceinline__ void record_doubt(int row, T threshold, index_t row_number,
                                                  index_t* doubt_count, index_t* doubt_rows,
                                                  int* doubt_candidates) const {

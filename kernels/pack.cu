@@ -1,16 +1,10 @@
 // Centres, scales and rounds vectors to fp16 for the tensor-core filter. A warp owns a vector.
-//
-// Each vector also gets a floor and a slack. For a row x and a centre c,
-//     score = floor(x) + floor(c) + packed(x) . packed(c)
-// is at most their squared distance, and score + slack(x) + slack(c) is at least that distance.
-// docs/numerics.md derives this. Centres are packed with `multiple` = -2, rows with 1.
-#include "rows.cuh"
+// margins.cuh says what else a vector gets.
+#include "margins.cuh"
 
 constexpr double BALANCE = 0x1p-12;          // about the relative size of an fp16 rounding residual
 constexpr float LARGEST_PACKED = 32752.0f;   // half of fp16's range, leaving room for the multiple
 constexpr float SMALLEST_PACKED = 0x1p-14f;  // fp16's smallest normal number
-constexpr double FAR_OUTSIDE = 1e24;         // squared lengths beyond this get no useful bound
-constexpr float NEVER_NEAREST = 1e38f;
 
 // Packs `count` vectors of each problem, or those that `listed` names: *listed_count of them, if
 // that is given. Places past the last, up to `padded_count`, and places listed as negative, get a
@@ -56,10 +50,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
         return;
     }
     const double accumulation = (width + 64) * 0x1.2p-22;
-    double error = residual / BALANCE + length * (BALANCE + accumulation);
-    error = error * (1.01 + 4 * accumulation) + 0x1p-20;
-    if (!row.has_direction()) error += 4 * RIGHT_ANGLE * scale * scale;
-    const bool is_bounded = length < FAR_OUTSIDE && error < 1e29;
-    floors[place] = is_bounded ? static_cast<float>(length - error) : -1e30f;
-    slacks[place] = is_bounded ? static_cast<float>(2 * error) : 2e30f;
+    const double error =
+        (residual / BALANCE + length * (BALANCE + accumulation)) * (1.01 + 4 * accumulation);
+    write_margins(length, error, scale, row.has_direction(), floors[place], slacks[place]);
 }

@@ -37,6 +37,10 @@ struct sparse {
 #endif
 
 typedef ROW row_t;
+template <typename T>
+constexpr bool is_sparse = false;
+template <>
+inline constexpr bool is_sparse<sparse> = true;
 #ifdef REAL
 typedef REAL real_t;
 #endif
@@ -47,6 +51,12 @@ constexpr double RIGHT_ANGLE = 2.0;
 // One column's part of a distance.
 __device__ __forceinline__ float term(float gap) { return MANHATTAN ? fabsf(gap) : gap * gap; }
 __device__ __forceinline__ double term(double gap) { return MANHATTAN ? fabs(gap) : gap * gap; }
+
+// A distance as users see it.
+template <typename T>
+__device__ __forceinline__ T reported(T distance) {
+    return MANHATTAN ? distance : UNIT ? distance / 2 : sqrt(distance);
+}
 
 template <typename T>
 __device__ __forceinline__ T number(T value) {

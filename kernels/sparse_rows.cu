@@ -98,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(128, 4)
     if (place >= count) return;
     const Row row(rows, affine, listed == nullptr ? place : listed[place], d);
     double distance = sparse_distance(row, centers, summaries, cluster, d);
-    if (as_reported) distance = UNIT ? distance / 2 : sqrt(distance);
+    if (as_reported) distance = reported(distance);
     table[place * row_stride + cluster * center_stride] = distance;
 }
 

@@ -8,10 +8,21 @@
 // DEPTH          columns copied per pipeline step
 // STAGES         steps in flight
 // ROWS_RESIDENT  1 if the rows stay in shared memory while the centres stream past
+// INT8           1 if a 16-bit column holds two int8 values, which move just as one half does. Then
+//                "factors" are steps, and TILE_ROWS steps follow the rows' floors. May be left out.
 #ifndef GPUKM_TENSOR_TILE_CUH
 #define GPUKM_TENSOR_TILE_CUH
 
 #include "doubts.cuh"
+
+#ifndef INT8
+#define INT8 0
+#endif
+#if INT8
+typedef int sum_t;
+#else
+typedef float sum_t;
+#endif
 
 constexpr int TILE_ROWS = 64 * WARPS_DOWN;
 constexpr int TILE_CENTERS = 128;
@@ -50,7 +61,7 @@ struct TilePipeline {
     const index_t* row_numbers;
     const half_t* centers;
     const float* center_floors;
-    const float* center_factors;  // null unless training
+    const float* center_factors;  // null unless training or INT8
     int width, tiles;
     int tile = 0, step = 0, stage = 0;  // the next copy
 
@@ -101,7 +112,9 @@ struct TilePipeline {
                                   rows + row_numbers[line] * width + column);
                 }
             }
-            if (step == 0 && threadIdx.x < TILE_CENTERS / 4) {
+            // Floats start from the floors, but integers can only take them at the end.
+            const bool needs_floors = INT8 ? (step + 1) * DEPTH == width : step == 0;
+            if (needs_floors && threadIdx.x < TILE_CENTERS / 4) {
                 const int first = 4 * threadIdx.x, source = tile * TILE_CENTERS + first;
                 copy_16_async(floor_tile(stage) + first, center_floors + source);
                 if (center_factors != nullptr) {
@@ -120,7 +133,7 @@ struct TilePipeline {
 };
 
 // Adds one step's products to a warp's 64 x 64 scores.
-__device__ __forceinline__ void multiply_step(float (&scores)[4][8][4], const half_t* row_tile,
+__device__ __forceinline__ void multiply_step(sum_t (&scores)[4][8][4], const half_t* row_tile,
                                               const half_t* center_tile, int first_row,
                                               int first_line) {
     const int lane = threadIdx.x % WARP;
@@ -146,21 +159,73 @@ __device__ __forceinline__ void multiply_step(float (&scores)[4][8][4], const ha
     }
 }
 
-// Finds each row's lowest two scores in each class. The result reuses the pipeline's memory.
-// `row_numbers` and `row_floors` are in shared memory, with an entry for every line of the tile.
-template <bool HAS_FACTORS>
-__device__ __forceinline__ const TileScores& score_tile(
-    const half_t* rows, const index_t* row_numbers, const float* row_floors, const half_t* centers,
-    const float* center_floors, const float* center_factors, int center_count, int width) {
-    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    const int first_row = warp / 2 * 64, first_line = warp % 2 * 64;
-    const int center_class = warp % 2 * 4 + lane % 4;
-    const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
+__device__ __forceinline__ int thread_line(int r) {
+    return threadIdx.x / (2 * WARP) * 64 + 8 * r + threadIdx.x % WARP / 4;
+}
 
+__device__ __forceinline__ int thread_class() {
+    return threadIdx.x / WARP % 2 * 4 + threadIdx.x % 4;
+}
+
+// Calls consume(tile, r, score) for each tile and each of the thread's rows; score(slot) gives a
+// float. `row_numbers` and `row_floors` are in shared memory, with an entry for every line.
+template <bool HAS_FACTORS, typename Consumer>
+__device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* row_numbers,
+                                           const float* row_floors, const half_t* centers,
+                                           const float* center_floors, const float* center_factors,
+                                           int center_count, int width, Consumer consume) {
+    const int warp = threadIdx.x / WARP;
+    const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
     TilePipeline pipeline(rows, row_numbers, centers, center_floors, center_factors, width, tiles);
 #pragma unroll
     for (int ahead = 0; ahead < STAGES - 1; ++ahead) pipeline.copy_next();
 
+    int stage = 0;
+    for (int tile = 0; tile < tiles; ++tile) {
+        sum_t sums[4][8][4];  // [r / 2][slot / 2][r % 2 * 2 + slot % 2]
+        for (int step = 0; step * DEPTH < width; ++step) {
+            wait_for_copies<STAGES - 2>();
+            __syncthreads();  // this stage has landed for all, and the previous one is free
+            pipeline.copy_next();
+            if (step == 0) {
+                const float* floors = pipeline.floor_tile(stage) + thread_class();
+#pragma unroll
+                for (int r = 0; r < THREAD_ROWS; ++r) {
+                    const float row_floor = row_floors[thread_line(r)];
+#pragma unroll
+                    for (int slot = 0; slot < SLOTS; ++slot) {
+                        const float factor =
+                            HAS_FACTORS ? floors[TILE_CENTERS + slot * CLASSES] : 1.0f;
+                        sums[r / 2][slot / 2][r % 2 * 2 + slot % 2] =
+                            INT8 ? 0 : row_floor * factor + floors[slot * CLASSES];
+                    }
+                }
+            }
+            multiply_step(sums, pipeline.row_tile(step, stage), pipeline.center_tile(stage),
+                          warp / 2 * 64, warp % 2 * 64);
+            stage = stage + 1 == STAGES ? 0 : stage + 1;
+        }
+        // The last step's stage is not refilled before the next barrier.
+        const float* floors =
+            pipeline.floor_tile((stage == 0 ? STAGES : stage) - 1) + thread_class();
+#pragma unroll
+        for (int r = 0; r < THREAD_ROWS; ++r) {
+            consume(tile, r, [&](int slot) -> float {
+                const float sum = sums[r / 2][slot / 2][r % 2 * 2 + slot % 2];
+                if (!INT8) return sum;
+                const float* own = row_floors + thread_line(r);
+                return sum * floors[TILE_CENTERS + slot * CLASSES] * own[TILE_ROWS] +
+                       (own[0] + floors[slot * CLASSES]);
+            });
+        }
+    }
+}
+
+// Finds each row's lowest two scores in each class. The result reuses the pipeline's memory.
+template <bool HAS_FACTORS>
+__device__ __forceinline__ const TileScores& score_tile(
+    const half_t* rows, const index_t* row_numbers, const float* row_floors, const half_t* centers,
+    const float* center_floors, const float* center_factors, int center_count, int width) {
     // A key is a score's bits with the slot in the lowest four. Keys compare as integers, which
     // misorders only negative scores, and each of those is a candidate anyway.
     int best[THREAD_ROWS], second[THREAD_ROWS], best_tile[THREAD_ROWS];
@@ -169,55 +234,28 @@ __device__ __forceinline__ const TileScores& score_tile(
         best[r] = second[r] = __float_as_int(infinity());
         best_tile[r] = 0;
     }
-
-    int stage = 0;
-    for (int tile = 0; tile < tiles; ++tile) {
-        float scores[4][8][4];  // [r / 2][slot / 2][r % 2 * 2 + slot % 2]
-        for (int step = 0; step * DEPTH < width; ++step) {
-            wait_for_copies<STAGES - 2>();
-            __syncthreads();  // this stage has landed for all, and the previous one is free
-            pipeline.copy_next();
-            if (step == 0) {
-                const float* floors = pipeline.floor_tile(stage) + center_class;
+    walk_tiles<HAS_FACTORS>(rows, row_numbers, row_floors, centers, center_floors, center_factors,
+                            center_count, width, [&](int tile, int r, auto score) {
+                                const int earlier_best = best[r];
 #pragma unroll
-                for (int r = 0; r < THREAD_ROWS; ++r) {
-                    const float row_floor = row_floors[first_row + 8 * r + lane / 4];
-#pragma unroll
-                    for (int slot = 0; slot < SLOTS; ++slot) {
-                        const float factor =
-                            HAS_FACTORS ? floors[TILE_CENTERS + slot * CLASSES] : 1.0f;
-                        scores[r / 2][slot / 2][r % 2 * 2 + slot % 2] =
-                            row_floor * factor + floors[slot * CLASSES];
-                    }
-                }
-            }
-            multiply_step(scores, pipeline.row_tile(step, stage), pipeline.center_tile(stage),
-                          first_row, first_line);
-            stage = stage + 1 == STAGES ? 0 : stage + 1;
-        }
-#pragma unroll
-        for (int r = 0; r < THREAD_ROWS; ++r) {
-            const int earlier_best = best[r];
-#pragma unroll
-            for (int slot = 0; slot < SLOTS; ++slot) {
-                const float score = scores[r / 2][slot / 2][r % 2 * 2 + slot % 2];
-                const int key = (__float_as_int(score) & ~(SLOTS - 1)) | slot;
-                second[r] = lesser(second[r], greater(best[r], key));
-                best[r] = lesser(best[r], key);
-            }
-            if (best[r] != earlier_best) best_tile[r] = tile;
-        }
-    }
+                                for (int slot = 0; slot < SLOTS; ++slot) {
+                                    const int key =
+                                        (__float_as_int(score(slot)) & ~(SLOTS - 1)) | slot;
+                                    second[r] = lesser(second[r], greater(best[r], key));
+                                    best[r] = lesser(best[r], key);
+                                }
+                                if (best[r] != earlier_best) best_tile[r] = tile;
+                            });
 
     __syncthreads();  // every warp has finished with the tiles
     TileScores& found = *reinterpret_cast<TileScores*>(dynamic_shared_memory());
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r) {
-        const int row = first_row + 8 * r + lane / 4;
-        found.best[center_class][row] = __int_as_float(best[r]);
-        found.second[center_class][row] = __int_as_float(second[r]);
-        found.center[center_class][row] =
-            best_tile[r] * TILE_CENTERS + (best[r] & (SLOTS - 1)) * CLASSES + center_class;
+        const int row = thread_line(r), own_class = thread_class();
+        found.best[own_class][row] = __int_as_float(best[r]);
+        found.second[own_class][row] = __int_as_float(second[r]);
+        found.center[own_class][row] =
+            best_tile[r] * TILE_CENTERS + (best[r] & (SLOTS - 1)) * CLASSES + own_class;
     }
     __syncthreads();
     return found;

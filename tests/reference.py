@@ -13,6 +13,20 @@ def squared_distances(X, centers):
     return total
 
 
+def manhattan_distances(X, centers):
+    X, centers = np.asarray(X, np.float64), np.asarray(centers, np.float64)
+    return np.abs(X[:, None] - centers).cumsum(axis=2)[:, :, -1]
+
+
+def distances(X, centers, metric):
+    """As users see them."""
+    if metric == "euclidean":
+        return np.sqrt(squared_distances(X, centers))
+    if metric == "manhattan":
+        return manhattan_distances(X, centers)
+    return cosine_distances(X, centers, metric)
+
+
 def labels(X, centers):
     return squared_distances(X, centers).argmin(axis=1)
 
@@ -42,6 +56,27 @@ def lloyd(X, centers, iterations, weights=None):
         members = [nearest == cluster for cluster in range(len(centers))]
         centers = np.array([np.average(X[rows], axis=0, weights=weights[rows]) for rows in members])
     return centers
+
+
+def k_medians(X, centers):
+    """To a fixed point, for data on which no cluster empties."""
+    while True:
+        nearest = manhattan_distances(X, centers).argmin(axis=1)
+        moved = np.array([np.median(X[nearest == c], axis=0) for c in range(len(centers))])
+        if (moved == centers).all():
+            return centers
+        centers = moved
+
+
+def silhouettes(X, labels, metric="euclidean"):
+    table, values = distances(X, X, metric), np.zeros(len(X))
+    for row, label in enumerate(labels):
+        mates = (labels == label) & (np.arange(len(X)) != row)
+        if mates.any():
+            own = table[row, mates].mean()
+            other = min(table[row, labels == c].mean() for c in set(labels) - {label})
+            values[row] = (other - own) / max(own, other) if max(own, other) else 0
+    return values
 
 
 def seeding_probabilities(X, k, weights, trials=1):

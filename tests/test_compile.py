@@ -12,11 +12,12 @@ from tests.nvrtc import compile_file
 FILES = sorted({file for file, _ in sources.kernels().values()})
 NARROW = {"ROW": "float32", "UNIT": 0, "REAL": "float"}
 WIDE = {"ROW": "float64", "UNIT": 1, "REAL": "double"}
-SPARSE = {"ROW": "sparse", "UNIT": 1}
+SPARSE = {"ROW": "sparse", "UNIT": 1, "REAL": "double"}
 # The values of each file's own parameters, besides those that describe the rows.
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
     "solve_problems.cu": [{"COLUMNS": 1}, {"COLUMNS": 32}],
+    "neighbors.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "paint_pixels.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],
@@ -29,11 +30,12 @@ def variants(file, capability):
     if "GPUKM_TENSOR_TILE_CUH" in code:
         limits = plan.Limits(capability, 1, CARDS[capability])
         plans = {plan.tensor_plan(d, limits) for d in range(9, 1100)} - {None}
-        return [tiles.defines for tiles in {tiles._replace(width=0) for tiles in plans}]
+        shapes = [tiles.defines for tiles in {tiles._replace(width=0) for tiles in plans}]
+        return shapes + [shape | {"INT8": 1} for shape in shapes if file == "nearest_tensor.cu"]
     if file == "sparse_rows.cu":
         return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
-    rows += [SPARSE] * (file in ("take_rows.cu", "member_sets.cu"))
+    rows += [SPARSE] * (file in ("take_rows.cu", "member_sets.cu", "neighbors.cu"))
     return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]
 
 

@@ -31,14 +31,23 @@ EXPECTED_FAILURES = {
         KMeans(2, device="cpu"),
         KMeans(2, algorithm="lloyd", device="cpu"),
         MiniBatchKMeans(2, device="cpu"),
+        gpukm.KMedians(2, n_init=1, device="cpu"),
+        gpukm.KMedoids(2, device="cpu"),
+        gpukm.KPrototypes(2, n_init=1, device="cpu"),
+        gpukm.SpectralClustering(2, n_neighbors=5, device="cpu"),
+        gpukm.DBSCAN(device="cpu"),
     ],
-    expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
+    expected_failed_checks=lambda estimator: (
+        EXPECTED_FAILURES if hasattr(estimator, "init") else {}
+    ),
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("name", ["KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"])
+@pytest.mark.parametrize(
+    "name", ["KMeans", "MiniBatchKMeans", "DBSCAN", "k_means", "kmeans_plusplus"]
+)
 def test_signatures_extend_scikit_learns(name):
     ours = inspect.signature(getattr(gpukm, name)).parameters
     for parameter in inspect.signature(getattr(cluster, name)).parameters.values():
@@ -125,6 +134,9 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
         ("effort", 0),
         ("init_size", 1),
         ("random_state", "seven"),
+        ("max_cluster_size", 4),
+        ("max_cluster_size", 5.5),
+        ("outlier_factor", 0.5),
     ],
 )
 def test_a_bad_parameter_is_named(name, value):

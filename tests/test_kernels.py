@@ -74,6 +74,48 @@ def test_several_problems_share_launches(cuda, d, k):
     assert_array_equal(labels, np.concatenate([reference.labels(*problem) for problem in problems]))
 
 
+@pytest.fixture
+def int8(monkeypatch):
+    monkeypatch.setattr(plan, "INT8_FROM", dict.fromkeys(range(80, 200), (9, 1)))
+
+
+@pytest.mark.parametrize("d", [33, 200, 1100])
+def test_the_int8_filter_gives_exact_labels(cuda, int8, d):
+    X, centers = near_ties(140, d, 140)
+    centers[7] *= 1e15
+    assert_array_equal(with_centers(centers, "cuda").predict(X), reference.labels(X, centers))
+
+
+def test_the_int8_filter_leaves_few_rows_to_fp16(cuda, int8):
+    X, centers = np.split(blobs(500, 200, groups=50), [300])
+    with placed_rows(X, None, "cuda") as rows:
+        search = rows.search(centers)
+        launches = search.launches()
+        for launch in launches[:2]:
+            launch()
+        first_guess, doubts = search.labels.get(), search.status.read().doubt_count
+        crowded = launches[1].args[2][-2].get()[0]
+        for launch in launches[2:]:
+            launch()
+        assert_array_equal(search.labels.get(), reference.labels(X, centers))
+    assert (first_guess == reference.labels(X, centers)).mean() > 0.9
+    assert doubts > 0 and 0 < crowded < 0.2 * len(X)
+
+
+def test_lloyd_takes_the_same_path_with_the_int8_filter(cuda, request):
+    X, fits = blobs(400, 36, groups=30), []
+    for _ in range(2):
+        fits.append(KMeans(40, init=X[:40], max_iter=5, metric="cosine", device="cuda").fit(X))
+        request.getfixturevalue("int8")
+    assert fits[0].cluster_centers_.tobytes() == fits[1].cluster_centers_.tobytes()
+
+
+def test_an_int8_bound_of_zero_is_noticed(emulate, int8):
+    emulate(edit=lambda code: code.replace("error = 1.01 * (residual", "error = 0 * (residual"))
+    X, centers = near_ties(140, 33, 140)
+    assert (with_centers(centers, "cuda").predict(X) != reference.labels(X, centers)).any()
+
+
 def test_one_byte_rows_are_packed_a_chunk_at_a_time(cuda, monkeypatch):
     X = (blobs(700, 36) * 12 + 60).astype(np.uint8)
     whole = KMeans(9, init=X[:9], device="cuda").fit(X)

@@ -69,9 +69,9 @@ def test_any_damage_is_a_clear_error_or_no_change(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     np.savez(
-        tmp_path / "new.npz", **dict(np.load(FIXTURES / "model-format-1.npz")) | {"gpukm_format": 2}
+        tmp_path / "new.npz", **dict(np.load(FIXTURES / "model-format-1.npz")) | {"gpukm_format": 3}
     )
-    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
         gpukm.load(tmp_path / "new.npz")
 
 

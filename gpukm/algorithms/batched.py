@@ -40,8 +40,7 @@ def fit_stacked(
 ) -> Solved:
     """Fit the `count` problems that lie one after another in `rows`."""
     n, d = rows.n // count, rows.d
-    if n * d > SOLITARY_VALUES:
-        assert count == 1
+    if count == 1 and n * d > SOLITARY_VALUES:
         start = "k-means++" if init is None else init[0]
         settings = Settings(k, start, max_iter=max_iter, tol=0, effort=effort)
         found = fit(rows, settings, rng, Monitor())

@@ -88,7 +88,7 @@ class Monitor:
             from tqdm import tqdm
 
             self.close()
-            unit = " centres" if stage == "seeding" else " passes"
+            unit = {"seeding": " centres", "choosing k": " fits"}.get(stage, " passes")
             self._bar, self._stage = tqdm(desc=stage, total=total, unit=unit, leave=False), stage
         self._bar.set_postfix_str(note, refresh=False)
         self._bar.update(done - self._bar.n)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.protocol import BackendArray, Block, Rows
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,38 @@ def distances_to(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndar
     alone = len(centers) == 1
     labels = backend.from_host(np.zeros(block.n, np.int32)) if alone else block.nearest(centers)
     return backend.to_host(labels), backend.to_host(block.residuals(centers, labels))
+
+
+def _labels_of(labels: np.ndarray, block: Block, first: int) -> BackendArray:
+    return block.backend.from_host(labels[first : first + block.n])
+
+
+def _sums(labels: np.ndarray, k: int, block: Block, first: int) -> tuple[np.ndarray]:
+    return (block.sums(_labels_of(labels, block, first), k),)
+
+
+def sums_by_label(rows: Rows, labels: np.ndarray, k: int) -> np.ndarray:
+    """`Block.sums`, for int32 labels on the host."""
+    return rows.fold(partial(_sums, labels, k))[0]
+
+
+def _residuals(centers: np.ndarray, labels: np.ndarray, block: Block, first: int) -> tuple[list]:
+    return ([block.backend.to_host(block.residuals(centers, _labels_of(labels, block, first)))],)
+
+
+def distances_from(rows: Rows, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`Block.residuals`, from and to the host."""
+    return np.concatenate(rows.fold(partial(_residuals, centers, labels))[0])
+
+
+def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
+    """`size` rows with their own weights, one of them not 0, and their numbers."""
+    numbers = np.sort(rng.choice(rows.n, size, replace=False))
+    if rows.weights is None:
+        return rows.subset(numbers, None), numbers
+    if not rows.weights[numbers].any():
+        numbers[0] = rows.weights.argmax()
+    return rows.subset(numbers, rows.weights[numbers]), numbers
 
 
 def _scatter_of(mean: np.ndarray, block: Block, first: int) -> tuple[float]:

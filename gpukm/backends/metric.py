@@ -1,17 +1,31 @@
 """What differs between metrics: a row transform and a centre rule.
 
 Cosine and correlation are Euclidean k-means on rows of unit length, where the squared distance is
-twice one minus the cosine.
+twice one minus the cosine. Under Manhattan, what others call a squared distance is a plain one.
 """
+
+from typing import Any
 
 import numpy as np
 
 from gpukm.backends.protocol import Rows
 
-METRICS = ("euclidean", "cosine", "correlation")
+METRICS = ("euclidean", "cosine", "correlation")  # those that k-means takes
+UNIT_METRICS = ("cosine", "correlation")
+ALL_METRICS = (*METRICS, "manhattan")
 
 # A row with no direction is at right angles to every centre.
 RIGHT_ANGLE = 2.0
+
+
+def metric_named(name: Any) -> str:
+    """One of `ALL_METRICS`, from any of scikit-learn's names for it."""
+    aliases = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+    if not isinstance(name, str) or aliases.get(name, name) not in ALL_METRICS:
+        raise ValueError(
+            f"metric must be one of {', '.join(map(repr, ALL_METRICS))}, not {name!r}."
+        )
+    return aliases.get(name, name)
 
 
 def ordered_sum(terms: np.ndarray) -> np.ndarray:
@@ -40,7 +54,7 @@ def apply_affine(rows: np.ndarray, affine: np.ndarray) -> np.ndarray:
 
 def as_compared(centers: np.ndarray, metric: str) -> np.ndarray:
     """Stored centres in the form that rows are compared with."""
-    if metric == "euclidean":
+    if metric not in UNIT_METRICS:
         return centers
     return apply_affine(centers, unit_affine(centers, metric))
 
@@ -72,4 +86,17 @@ def lloyd_update(
 
 
 def reported_inertia(squared_total: float, metric: str) -> float:
-    return squared_total if metric == "euclidean" else squared_total / 2
+    return squared_total / 2 if metric in UNIT_METRICS else squared_total
+
+
+def reported_distances(squared: np.ndarray, metric: str, unit: float = 1) -> np.ndarray:
+    """Distances as users see them, written over `squared`, which is in `unit`."""
+    unit /= 2 if metric in UNIT_METRICS else 1
+    if unit != 1:
+        squared *= unit
+    return np.sqrt(squared, out=squared) if metric == "euclidean" else squared
+
+
+def as_squared(distance: float, metric: str) -> float:
+    """The reverse of `reported_distances`."""
+    return distance * (distance if metric == "euclidean" else 2 if metric in UNIT_METRICS else 1)

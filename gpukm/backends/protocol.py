@@ -268,6 +268,39 @@ class Block(Rows, Protocol):
     def sums(self, labels: BackendArray, k: int) -> np.ndarray:
         """As `LloydRun.sums`."""
 
+    def as_centers(self, indices: np.ndarray) -> BackendArray:
+        """These rows, in a form that the next two methods take in place of host centres."""
+
+    def pairs_within(
+        self, centers: Any, reaches: np.ndarray | float, most: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Row and centre numbers of all pairs within the centre's reach.
+
+        It may give None instead, if more than `most` pairs are within reach or nearly so.
+        """
+
+    def nearest_few(
+        self, centers: Any, count: int, offsets: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's lowest `count` distances, plus the centres' `offsets`, and whose they are.
+
+        Both are on the host and in exact order, with ties to the lowest index.
+        """
+
+    @property
+    def pair_tile(self) -> int:
+        """How many rows, and how many centres, suit one call of `pairs_within`."""
+
+    def medians(self, labels: BackendArray, previous: np.ndarray) -> np.ndarray:
+        """Each cluster's weighted median. One with no weight keeps its `previous` centre."""
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Shape (n, 2): the mean distance to the row's own cluster, and to the nearest other.
+
+        `order` lists the rows by cluster, and the result follows it. Distances are as users see
+        them, and no size is 0.
+        """
+
     def start_training(self, start: Start) -> ResidentTrainer: ...
 
     def start_seeding(self) -> Potential: ...

@@ -11,12 +11,20 @@ from typing import Annotated
 import typer
 
 from gpukm import __version__
-from gpukm.cli import demo, fit, info, predict, quantize
+from gpukm.cli import choose_k, demo, fit, info, predict, quantize, report
 from gpukm.cli.output import complain
 from gpukm.errors import DeviceError, describe
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (fit.fit, predict.predict, quantize.quantize, info.info, demo.demo):
+for command in (
+    fit.fit,
+    predict.predict,
+    choose_k.choose_k,
+    report.report,
+    quantize.quantize,
+    info.info,
+    demo.demo,
+):
     app.command()(command)
 
 

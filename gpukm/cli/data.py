@@ -1,4 +1,4 @@
-"""What `fit` and `predict` share: options for their data, and saying how it was read."""
+"""What the commands that read data share: options for it, and saying how it was read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +22,13 @@ Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="CSV's decimal m
 MemoryLimit = Annotated[
     str | None, typer.Option(help="Such as 2GB; what does not fit is streamed.")
 ]
+ModelFile = Annotated[Path, typer.Argument(help="A model.npz from `gpukm fit` or `save`.")]
+Metric = Annotated[
+    Literal["euclidean", "cosine", "correlation"], typer.Option(help="What counts as near.")
+]
+Scale = Annotated[
+    Literal["standard", "min-max", "robust"] | None, typer.Option(help="Scale each column first.")
+]
 Scheduler = Annotated[
     str | None, typer.Option(help="A Dask scheduler's address, to run on its cluster.")
 ]
@@ -31,6 +38,23 @@ def split_columns(columns: str | None) -> list[str] | None:
     import csv
 
     return None if columns is None else next(csv.reader([columns], skipinitialspace=True))
+
+
+def open_for(saved: Any, source: Path, data: list[str], columns: str | None, **reading: Any) -> Any:
+    """The dataset for a saved model. A table's columns are found by the model's names."""
+    from gpukm.io.opening import TABLE_FORMATS, find_files, open_dataset
+
+    files, d = find_files(data), saved.centers.shape[1]
+    is_table = files[0].suffix.lower() in TABLE_FORMATS
+    chosen = split_columns(columns) or (saved.column_names if is_table else None)
+    places = list(saved.mixed.categories) if saved.mixed else []
+    if places and len(chosen or []) != d:
+        raise ValueError(f"{source} has categories, so it takes a table; name {d} --columns.")
+    categorical = [chosen[place] for place in places] if chosen else []
+    dataset = open_dataset(files, columns=chosen, categorical=categorical, **reading)
+    if dataset.d != d:
+        raise ValueError(f"{files[0]} has {dataset.d} columns, but {source} takes {d}.")
+    return dataset
 
 
 def column_facts(dataset: Any) -> dict[str, Any]:

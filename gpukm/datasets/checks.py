@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.metric import unit_affine
+from gpukm.backends.metric import UNIT_METRICS, unit_affine
 from gpukm.backends.protocol import LARGEST_VALUE, Block
 from gpukm.datasets.dataset import Dataset
 
@@ -24,6 +24,8 @@ def as_matrix(X: Any, name: str = "X") -> Any:
     if arrays.is_dask(X):
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
         X = X.rechunk({1: -1}) if X.ndim == 2 else X  # every column in each chunk
+    if isinstance(X, Dataset) and X.vocabularies:
+        raise ValueError(f"{name} has categorical columns, which only KPrototypes takes.")
     is_lazy = isinstance(X, Dataset) or arrays.is_dask(X)
     is_ready = is_lazy or arrays.is_sparse(X) or arrays.gpu_of(X) is not None
     matrix: Any = X if is_ready else _host_numbers(X, name)
@@ -136,6 +138,6 @@ def as_centers(
     usable = (np.abs(copy, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
     if not usable.all():
         raise bad_row_error(name, int(usable.argmin()), copy[usable.argmin()])
-    if metric != "euclidean" and not (factors := unit_affine(copy, metric)[:, 1]).all():
+    if metric in UNIT_METRICS and not (factors := unit_affine(copy, metric)[:, 1]).all():
         raise ValueError(f"{name} has no direction in row {factors.argmin()}, so no {metric}.")
     return copy

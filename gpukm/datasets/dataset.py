@@ -4,13 +4,14 @@ import copy
 import math
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukm.backends import arrays
+from gpukm.datasets.categories import Vocabulary
 
 PIECE_VALUES = 2**22
 
@@ -29,6 +30,7 @@ class Shard:
     dtype: np.dtype
     columns: list[str] | None = None
     can_seek = True
+    vocabularies: Mapping[int, Vocabulary] = {}  # by column, for those that hold categories
 
     def read(self, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
         """Write these ranges of rows into `out`, one after another."""
@@ -84,6 +86,7 @@ class Dataset:
         self.scaling: Scaling | None = None
         first = shards[0]
         self.d, self.column_names = first.d, first.columns
+        self.vocabularies = first.vocabularies
         for shard in shards:
             if shard.d != first.d:
                 raise ValueError(
@@ -183,6 +186,17 @@ class Dataset:
             spool = next((s.spool for s in self._seekable if isinstance(s, _Spooled)), None)
             self._seekable[place] = _Spooled(self.shards[place], spool or tempfile.TemporaryFile())  # noqa: SIM115
         return self._seekable[place]
+
+
+def stored_rows(matrix: Any, indices: np.ndarray) -> Any:
+    """These rows of a result of `as_matrix`, on the host, and sparse if it is."""
+    if arrays.is_sparse(matrix):
+        return matrix[indices]
+    if not len(indices):
+        return np.empty((0, matrix.shape[1]), arrays.center_dtype_for(arrays.element_of(matrix)))
+    if isinstance(matrix, Dataset):
+        return arrays.widen_bfloat16(matrix.take(indices))
+    return arrays.as_dense(matrix[indices])
 
 
 class RawShard(Shard):

@@ -26,6 +26,12 @@ def check_effort(value: Any) -> float:
     return float(value)
 
 
+def check_outlier_factor(value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 1 <= float(value) < math.inf):
+        raise ValueError(f"outlier_factor must be None or a number of at least 1, not {value!r}.")
+    return None if value is None else float(value)
+
+
 def check_init_size(name: str, value: Any, k: int) -> int | None:
     return None if value is None else check_count(name, value, least=k)
 

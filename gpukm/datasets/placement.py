@@ -7,8 +7,8 @@ from numbers import Real
 from typing import Any
 
 from gpukm.backends import arrays
-from gpukm.backends.metric import METRICS
-from gpukm.backends.protocol import Backend, Rows
+from gpukm.backends.metric import ALL_METRICS
+from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.select import choose_backend
 from gpukm.datasets.blocks import BlockRows
 from gpukm.datasets.checks import BadRow, as_weights, bad_row_error, check_values
@@ -19,7 +19,7 @@ from gpukm.datasets.streamed import Stream
 # What a resident fit takes beyond the rows themselves.
 WORKING_BYTES, BYTES_PER_ROW = 256 * 10**6, 64
 UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-LEAST_LIMIT = 10**5
+LEAST_LIMIT, NO_LIMIT = 10**5, 2**62
 
 
 def as_bytes(memory_limit: Any) -> int | None:
@@ -75,9 +75,9 @@ def placed_rows(
 
     `must_stream` keeps all state on the host, as checkpoints need. `locate` names a row's file.
     """
-    check_choice("metric", metric, METRICS)
-    if metric == "correlation" and arrays.is_sparse(matrix):
-        raise ValueError("metric='correlation' needs dense rows; use 'cosine' on sparse ones.")
+    check_choice("metric", metric, ALL_METRICS)
+    if metric in ("correlation", "manhattan") and arrays.is_sparse(matrix):
+        raise ValueError(f"metric={metric!r} needs dense rows; use 'cosine' on sparse ones.")
     weights, limit = as_weights(sample_weight, matrix.shape[0]), as_bytes(memory_limit)
     backend = choose_backend("cpu" if arrays.is_dask(matrix) else device, matrix).backend
     try:
@@ -99,6 +99,17 @@ def placed_rows(
     except BadRow as bad:
         locate = matrix.locate if isinstance(matrix, Dataset) else locate
         raise bad_row_error(*(locate(bad.row) if locate else ("X", bad.row)), bad.values) from None
+
+
+@contextmanager
+def resident_rows(
+    matrix: Any, sample_weight: Any, device: str, metric: str, user: str
+) -> Iterator[Block]:
+    """As `placed_rows`, for a `user` that needs all the rows in the device's memory at once."""
+    if arrays.is_dask(matrix):
+        raise TypeError(f"{user} needs its rows in one place; call compute() on the Dask array.")
+    with placed_rows(matrix, sample_weight, device, metric, NO_LIMIT) as rows:
+        yield rows.whole()
 
 
 def as_dataset(matrix: Any) -> Dataset:

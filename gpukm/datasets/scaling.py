@@ -35,4 +35,6 @@ def learn_scaling(dataset: Dataset, method: str) -> Scaling:
     if method == "robust":
         lower, offset, upper = np.percentile(np.concatenate(sample), [25, 50, 75], axis=0)
         scale = upper - lower
-    return Scaling(method, offset, np.where((scale > 0) & (high > low), scale, 1.0))
+    scale = np.where((scale > 0) & (high > low), scale, 1.0)
+    offset[list(dataset.vocabularies)], scale[list(dataset.vocabularies)] = 0, 1  # codes stay codes
+    return Scaling(method, offset, scale)

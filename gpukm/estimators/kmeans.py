@@ -4,9 +4,12 @@ import os
 from collections.abc import Callable
 from typing import Any, Self
 
+from gpukm.algorithms.balance import balanced, check_cap
 from gpukm.algorithms.fit import Settings, fit
 from gpukm.algorithms.monitor import Monitor, Pass
+from gpukm.algorithms.prediction import cluster_radii
 from gpukm.backends.arrays import center_dtype_for, element_of
+from gpukm.backends.metric import METRICS
 from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.parameters import (
     as_generator,
@@ -15,8 +18,9 @@ from gpukm.datasets.parameters import (
     check_count,
     check_effort,
     check_init_size,
+    check_outlier_factor,
 )
-from gpukm.estimators.base import CenterEstimator
+from gpukm.estimators.centers import CenterEstimator
 from gpukm.io.checkpoint import CheckpointFile
 
 
@@ -64,13 +68,18 @@ class KMeans(CenterEstimator):
     checkpoint : path, optional
         Keep progress in this file, resume from it if it exists, and remove it when done. The rows
         are then always streamed.
+    max_cluster_size : int, optional
+        No cluster in `labels_` has more rows than this, whatever their weights. Some rows then have
+        a centre other than their nearest, which `predict` still gives.
+    outlier_factor : float of at least 1, optional
+        `predict` gives -1 to a row farther from its centre than this times the cluster's radius.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         float32, or float64 if `X` is float64 or has integers wider than 16 bits.
     labels_ : int32 ndarray of shape (n_samples,)
-        Always equal to `predict(X)`.
+        Equal to `predict(X)`, unless `max_cluster_size` moved some rows.
     inertia_ : float
         The weighted sum of each row's squared distance to its centre.
     n_iter_ : int
@@ -79,6 +88,9 @@ class KMeans(CenterEstimator):
         For each pass: `number`, `stage`, an estimate of the `inertia`, and `seconds` so far.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
+    cluster_radii_ : ndarray of shape (n_clusters,)
+        With `outlier_factor`: the distance of each cluster's farthest training row. Under 10 rows,
+        it is at least the median of the others' radii.
     streamed_ : bool
         Whether the rows were streamed.
     n_features_in_ : int
@@ -91,6 +103,8 @@ class KMeans(CenterEstimator):
     >>> sorted(model.cluster_centers_.tolist()), model.inertia_
     ([[1.0, 1.0], [9.0, 1.0]], 4.0)
     """
+
+    max_cluster_size: int | None = None  # for pickles that lack it
 
     def __init__(
         self,
@@ -112,6 +126,8 @@ class KMeans(CenterEstimator):
         callback: Callable[[Pass], Any] | None = None,
         memory_limit: int | str | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        max_cluster_size: int | None = None,
+        outlier_factor: float | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -130,6 +146,8 @@ class KMeans(CenterEstimator):
         self.callback = callback
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
+        self.max_cluster_size = max_cluster_size
+        self.outlier_factor = outlier_factor
 
     @classmethod
     def from_centers(cls, centers: Any, **parameters: Any) -> Self:
@@ -156,7 +174,7 @@ class KMeans(CenterEstimator):
         rng, matrix = as_generator(self.random_state), as_matrix(X)
         settings = Settings(
             k,
-            *self._starts(matrix, rng, random_starts=10),
+            *self._starts(matrix, rng, {"k-means++": 1, "k-means||": 1, "random": 10}),
             max_iter=check_count("max_iter", self.max_iter),
             tol=check_amount("tol", self.tol),
             algorithm=check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan")),
@@ -166,6 +184,10 @@ class KMeans(CenterEstimator):
         )
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable or None, not {self.callback!r}.")
+        check_choice("metric", self.metric, METRICS)
+        has_outliers, cap = check_outlier_factor(self.outlier_factor), self.max_cluster_size
+        if cap is not None:
+            check_cap(check_count("max_cluster_size", cap), matrix.shape[0], k)
         monitor = Monitor(self.metric, self.callback, progress=bool(self.verbose))
         path = self.checkpoint
         with self._placed(matrix, sample_weight, must_stream=path is not None) as rows:
@@ -173,8 +195,13 @@ class KMeans(CenterEstimator):
                 None if path is None else CheckpointFile(path, rows, settings, self.random_state)
             )
             result = fit(rows, settings, rng, monitor, store)
+            if cap is not None:
+                result = balanced(rows, result, int(cap), settings.effort, rng, monitor)
+            radii = cluster_radii(rows, result.centers, result.labels) if has_outliers else None
         if store:
             store.remove()
         self._check_columns(X, matrix, reset=True)
         self._store(result, rows)
+        if radii is not None:
+            self.cluster_radii_ = radii
         return self

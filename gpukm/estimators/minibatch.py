@@ -9,10 +9,10 @@ from gpukm.algorithms import online
 from gpukm.algorithms.fit import Settings, finished, trainable
 from gpukm.algorithms.lloyd import measured
 from gpukm.algorithms.monitor import Monitor
-from gpukm.backends.metric import reported_inertia
+from gpukm.backends.metric import METRICS, reported_inertia
 from gpukm.datasets.checks import as_matrix
-from gpukm.datasets.parameters import as_generator, check_amount, check_count
-from gpukm.estimators.base import CenterEstimator
+from gpukm.datasets.parameters import as_generator, check_amount, check_choice, check_count
+from gpukm.estimators.centers import CenterEstimator
 
 
 class MiniBatchKMeans(CenterEstimator):
@@ -130,7 +130,9 @@ class MiniBatchKMeans(CenterEstimator):
             self._keep(state, dtype, rng, rows.device)
             if self.compute_labels:
                 result = measured(rows, self.cluster_centers_, dtype=dtype)
-                self.labels_ = rows.backend.to_host(result.labels)
+                is_renumbered = hasattr(self, "_numbering")
+                labels = self._predictor().labels(rows) if is_renumbered else result.labels
+                self.labels_ = rows.backend.to_host(labels)
                 self.inertia_ = reported_inertia(result.squared_total, self.metric)
         return self
 
@@ -141,6 +143,7 @@ class MiniBatchKMeans(CenterEstimator):
             self.__dict__.pop(outdated, None)
 
     def _controls(self) -> online.Controls:
+        check_choice("metric", self.metric, METRICS)
         patience = self.max_no_improvement
         return online.Controls(
             check_count("batch_size", self.batch_size),
@@ -153,7 +156,7 @@ class MiniBatchKMeans(CenterEstimator):
         size = 3 * self.batch_size if self.init_size is None else self.init_size
         return Settings(
             k,
-            *self._starts(matrix, rng, random_starts=3),
+            *self._starts(matrix, rng, {"k-means++": 1, "k-means||": 1, "random": 3}),
             max_iter=check_count("max_iter", self.max_iter),
             tol=check_amount("tol", self.tol),
             init_size=size if check_count("init_size", size) >= k else 3 * k,

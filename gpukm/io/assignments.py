@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.metric import as_compared
+from gpukm.algorithms.sampling import distances_from
+from gpukm.backends.metric import reported_distances
+from gpukm.datasets.categories import Coded
 from gpukm.datasets.dataset import Dataset
-from gpukm.datasets.placement import placed_rows
+from gpukm.datasets.placement import NO_LIMIT, placed_rows
 from gpukm.io.delimited import DelimitedShard
 from gpukm.io.model import Model
 from gpukm.io.optional import require
@@ -31,7 +33,7 @@ def labels_name(dataset: Dataset) -> str:
 def _assigned(
     dataset: Dataset, model: Model, device: str, labels: np.ndarray | None
 ) -> Iterator[Columns]:
-    metric, centers = model.metric, as_compared(model.centers, model.metric)
+    predictor, metric, mixed = model.predictor(), model.metric, model.mixed
     first, shard_first, current = 0, 0, None
     for shard, (values, ids) in dataset.pieces():
         shard_first, current = shard_first if shard is current else first, shard
@@ -42,19 +44,18 @@ def _assigned(
         ) -> tuple[str, int]:
             return name, start + row
 
-        with placed_rows(values, None, device, metric, 2**62, locate=locate) as rows:
-            block, backend = rows.whole(), rows.backend
-            found = block.nearest(centers) if labels is None else backend.from_host(labels[own])
-            squared, found = (
-                backend.to_host(block.residuals(centers, found)),
-                backend.to_host(found),
-            )
-        numbers = np.arange(own.start, own.stop)
-        yield (
-            numbers if ids is None else ids,
-            found,
-            np.sqrt(squared) if metric == "euclidean" else squared / 2,
-        )
+        if mixed:
+            texts = {place: vocabulary.texts for place, vocabulary in dataset.vocabularies.items()}
+            values = mixed.embedded(Coded(values, texts).recoded(mixed.categories))
+        with placed_rows(values, None, device, metric, NO_LIMIT, locate=locate) as rows:
+            if labels is None:
+                found, distances = predictor.labelled(rows)
+            else:
+                found = labels[own]
+                distances = reported_distances(
+                    distances_from(rows, predictor.centers, found), metric
+                )
+        yield np.arange(own.start, own.stop) if ids is None else ids, found, distances
         first = own.stop
 
 

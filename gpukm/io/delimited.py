@@ -45,7 +45,8 @@ class DelimitedShard(TableShard):
         self.n = 0 if self.has_header and not rest and len(lines) < SAMPLED_LINES else None
 
         rows = body if self.has_header else [top, *body]
-        cells = [row[place] for row in rows for place in self.places]
+        places = [place for i, place in enumerate(self.places) if i not in self.vocabularies]
+        cells = [row[place] for row in rows for place in places]
         self.decimal = options.decimal or csv_layout.decimal_mark(cells, self.delimiter)
 
     def pieces(self, size: int) -> Iterator[Piece]:
@@ -107,7 +108,10 @@ class DelimitedShard(TableShard):
         values = np.empty((len(batch), self.d))
         for column, place in enumerate(self.places):
             text = compute.utf8_trim_whitespace(batch[place])
-            values[:, column] = self._numbers(text, self.used[column], first)
+            if column in self.vocabularies:
+                values[:, column] = self.vocabularies[column].codes(text.to_pylist())
+            else:
+                values[:, column] = self._numbers(text, self.used[column], first)
         return Piece(
             values, None if self.id_column is None else batch[self.names.index(self.id_column)]
         )

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.metric import METRICS
+from gpukm.algorithms.prediction import Numbering, Predictor
+from gpukm.backends.metric import ALL_METRICS, as_compared, metric_named
+from gpukm.datasets.categories import Mixed
 from gpukm.datasets.dataset import Scaling
+from gpukm.datasets.parameters import check_outlier_factor
 from gpukm.io.archive import read_archive, write_archive
 
-FORMAT = 1
-ESTIMATORS = ("KMeans", "MiniBatchKMeans")
+FORMAT = 2
+ESTIMATORS = ("KMeans", "MiniBatchKMeans", "KMedians", "KMedoids", "KPrototypes")
+PER_CLUSTER = ("masses", "radii", "medoids")
 
 
 class Model(NamedTuple):
@@ -22,10 +26,24 @@ class Model(NamedTuple):
     column_names: list[str] | None = None
     scaling: Scaling | None = None
     masses: np.ndarray | None = None  # for partial_fit to go on from
+    radii: np.ndarray | None = None
+    medoids: np.ndarray | None = None
+    numbering: Numbering | None = None
+    mixed: Mixed | None = None
 
     @property
     def metric(self) -> str:
-        return self.parameters.get("metric", "euclidean")
+        default = "manhattan" if self.estimator == "KMedians" else "euclidean"
+        return metric_named(self.parameters.get("metric", default))
+
+    def predictor(self) -> Predictor:
+        centers = self.centers if self.mixed is None else self.mixed.embedded(self.centers, False)
+        factor, limits = check_outlier_factor(self.parameters.get("outlier_factor")), None
+        if factor is not None:
+            if self.radii is None:
+                raise ValueError("outlier_factor must be set before fit, which measures the radii.")
+            limits = factor * self.radii
+        return Predictor(as_compared(centers, self.metric), self.metric, self.numbering, limits)
 
 
 def write_model(draft: Path, model: Model) -> None:
@@ -33,33 +51,64 @@ def write_model(draft: Path, model: Model) -> None:
         name: getattr(model, name)
         for name in ("estimator", "parameters", "attributes", "column_names")
     }
-    fields: dict[str, Any] = {"centers": model.centers}
+    fields = {name: getattr(model, name) for name in ("centers", *PER_CLUSTER)}
     if model.scaling is not None:
         described["scaling"], fields["offset"], fields["scale"] = model.scaling
-    if model.masses is not None:
-        fields["masses"] = model.masses
-    text = json.dumps(described, default=lambda value: value.tolist())
-    write_archive(draft, "model", FORMAT, {"description": text, **fields})
+    if model.numbering is not None:
+        fields["ids"], fields["precedence"] = model.numbering
+    if model.mixed is not None:
+        described["categories"], described["gamma"], fields["origin"] = model.mixed
+    fields["description"] = json.dumps(described, default=lambda value: value.tolist())
+    write_archive(draft, "model", FORMAT, {n: v for n, v in fields.items() if v is not None})
 
 
 def read_model(path: Path) -> Model:
     fields = read_archive(path, "model", FORMAT)
     try:
-        described, centers = json.loads(fields["description"]), fields["centers"]
-        method = described.pop("scaling", None)
-        scaling = method and Scaling(method, fields["offset"], fields["scale"])
-        model = Model(**described, centers=centers, scaling=scaling, masses=fields.get("masses"))
-        k, d = centers.shape
-        checks = {
-            "centres": centers.dtype.kind == "f" and centers.size and np.isfinite(centers).all(),
-            "estimator": model.estimator in ESTIMATORS and model.metric in METRICS,
-            "column names": model.column_names is None or len(model.column_names) == d,
-            "scaling": not scaling
-            or (scaling.offset.shape == scaling.scale.shape == (d,) and scaling.scale.all()),
-            "masses": model.masses is None or model.masses.shape == (k,),
-        }
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        described = json.loads(fields["description"])
+        described |= {name: fields.get(name) for name in ("centers", *PER_CLUSTER)}
+        if method := described.pop("scaling", None):
+            described["scaling"] = Scaling(method, fields["offset"], fields["scale"])
+        if "ids" in fields:
+            described["numbering"] = Numbering(fields["ids"], fields["precedence"])
+        if "categories" in described:
+            categories = {int(key): texts for key, texts in described.pop("categories").items()}
+            described["mixed"] = Mixed(categories, described.pop("gamma"), fields["origin"])
+        model = Model(**described)
+        bad = [name for name, is_sound in _checks(model).items() if not is_sound]
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged ({error!r}).") from error
-    if bad := [name for name, is_sound in checks.items() if not is_sound]:
+    if bad:
         raise ValueError(f"{path} is damaged: its {bad[0]} cannot be used.")
     return model
+
+
+def _checks(model: Model) -> dict[str, Any]:
+    centers, scaling, numbering, mixed = model.centers, model.scaling, model.numbering, model.mixed
+    k, d = centers.shape
+    per_cluster = {name: getattr(model, name) for name in PER_CLUSTER}
+    return {
+        "centres": centers.dtype.kind == "f" and centers.size and np.isfinite(centers).all(),
+        "estimator": model.estimator in ESTIMATORS and model.metric in ALL_METRICS,
+        "column names": model.column_names is None or len(model.column_names) == d,
+        "scaling": not scaling
+        or (scaling.offset.shape == scaling.scale.shape == (d,) and scaling.scale.all()),
+        **{name: array is None or array.shape == (k,) for name, array in per_cluster.items()},
+        "numbering": not numbering
+        or (
+            all(part.shape == (k,) and part.dtype == np.int32 for part in numbering)
+            and np.array_equal(np.sort(numbering.precedence), np.arange(k))
+        ),
+        "categories": (mixed is not None) == (model.estimator == "KPrototypes")
+        and (
+            not mixed
+            or (
+                len(mixed.origin) + len(mixed.categories) == d
+                and mixed.gamma > 0
+                and all(
+                    np.isin(centers[:, column], np.arange(len(texts))).all()
+                    for column, texts in mixed.categories.items()
+                )
+            )
+        ),
+    }

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpukm.datasets.categories import Vocabulary
 from gpukm.datasets.dataset import Dataset, Shard
 from gpukm.errors import describe
 from gpukm.io import binary
@@ -38,6 +39,7 @@ def open_dataset(
     id_column: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    categorical: Sequence[str] = (),
 ) -> Dataset:
     """Open files as one lazy dataset, which any estimator takes in place of an array.
 
@@ -58,12 +60,15 @@ def open_dataset(
         Whether a CSV or TSV file's first row has the names, where that is unclear.
     decimal : "." or ",", optional
         Its decimal mark, where that is unclear.
+    categorical : list of str, optional
+        A table's columns to read as categories, for `KPrototypes`.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
-    options = TableOptions(
-        [columns] if isinstance(columns, str) else columns, id_column, header, decimal
-    )
+    columns = [columns] if isinstance(columns, str) else columns
+    categorical = [categorical] if isinstance(categorical, str) else categorical
+    vocabularies = {name: Vocabulary() for name in categorical}
+    options = TableOptions(columns, id_column, header, decimal, vocabularies)
     files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths)
     shards: list[Shard] = []
     for path in files:
@@ -71,7 +76,9 @@ def open_dataset(
         try:
             if first and isinstance(first, TableShard) != (suffix in TABLE_FORMATS):
                 raise ValueError(f"tables and arrays cannot be mixed, and it follows {first.name}")
-            if suffix not in TABLE_FORMATS and (columns is not None or id_column is not None):
+            if suffix not in TABLE_FORMATS and (
+                columns is not None or id_column is not None or categorical
+            ):
                 raise ValueError("it is an array, so it has no named columns")
             shard = (
                 TABLE_FORMATS[suffix](path, options)

@@ -44,7 +44,10 @@ class ParquetShard(TableShard):
             if len(lists) > 1 and options.columns is None:
                 raise ValueError(f"it has several list columns, {lists}; choose with columns")
             self.choose_columns(file.schema_arrow.names, lists or numeric, options)
-            for name in set(self.used) - set(numeric):
+            self.coded = {self.used[place]: own for place, own in self.vocabularies.items()}
+            if self.coded and set(self.used) & set(lists):
+                raise ValueError("categorical columns cannot go with a list column")
+            for name in set(self.used) - set(numeric) - self.coded.keys():
                 raise ValueError(f"its column {name!r} holds {kinds[name]}, not numbers")
             self.widths = dict.fromkeys(self.used, 1)
             for name in set(self.used) & set(lists):
@@ -53,7 +56,8 @@ class ParquetShard(TableShard):
                 if first is not None and not self.widths[name]:
                     raise ValueError(f"its column {name!r} has no values in row 0")
         self.d = sum(self.widths.values())
-        self.dtype = np.result_type(*(_element_type(kinds[name]) for name in self.used))
+        types = (float if name in self.coded else _element_type(kinds[name]) for name in self.used)
+        self.dtype = np.result_type(*types)
         self.columns = None if set(self.used) & set(lists) else self.used
 
     def _open(self) -> Any:
@@ -78,6 +82,8 @@ class ParquetShard(TableShard):
         def flags(array: Any) -> np.ndarray:
             return array.to_numpy(zero_copy_only=False)
 
+        if name in self.coded:
+            return self.coded[name].codes(column.to_pylist())[:, None]
         width = self.widths[name]
         if _is_list(column.type) and not column.null_count:
             lengths = flags(column.value_lengths())

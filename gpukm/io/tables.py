@@ -1,11 +1,12 @@
 """What Parquet and delimited tables share: which columns are values, and which one is the ID."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpukm.datasets.categories import Vocabulary
 from gpukm.datasets.dataset import Shard
 
 # Numbers under such a name identify a row; they do not measure it.
@@ -18,6 +19,8 @@ class TableOptions:
     id_column: str | None = None
     header: bool | None = None
     decimal: str | None = None
+    # One for each categorical column, by name. All of a dataset's files share them.
+    categorical: Mapping[str, Vocabulary] = field(default_factory=dict)
 
 
 class TableShard(Shard):
@@ -31,11 +34,15 @@ class TableShard(Shard):
         """With no choice made, the values are the `numeric` columns that are not IDs."""
         if options.id_column is not None:
             self.id_column = find_column(options.id_column, names)
+        coded = {find_column(name, names): own for name, own in options.categorical.items()}
         if options.columns is not None:
             self.used = [find_column(name, names) for name in options.columns]
+            self.used += [name for name in coded if name not in self.used]
         else:
             ids = [name for name in names if ID_NAME.fullmatch(name) or name == self.id_column]
-            self.used = [name for name in numeric if name not in ids]
+            wanted = {*coded, *(name for name in numeric if name not in ids)}
+            self.used = [name for name in names if name in wanted]
+        self.vocabularies = {self.used.index(name): own for name, own in coded.items()}
         if options.id_column is None:
             others = [name for name in names if name not in self.used]
             self.id_column = next((name for name in others if ID_NAME.fullmatch(name)), None)

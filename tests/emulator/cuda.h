@@ -23,6 +23,7 @@ void start_copy(void* to, const void* from);
 void commit_copies();
 void wait_for_copies(int pending);
 void multiply_add(float* sums, const unsigned* a, unsigned b0, unsigned b1);
+void multiply_add(int* sums, const unsigned* a, unsigned b0, unsigned b1);
 float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value);
 
@@ -152,6 +153,7 @@ inline float __int_as_float(int bits) { return emulator::bits_as<float>(bits); }
 inline float __uint_as_float(unsigned bits) { return emulator::bits_as<float>(bits); }
 inline int __float_as_int(float value) { return emulator::bits_as<int>(value); }
 inline double __longlong_as_double(long long bits) { return emulator::bits_as<double>(bits); }
+inline long long __double_as_longlong(double value) { return emulator::bits_as<long long>(value); }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 

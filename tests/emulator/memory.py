@@ -28,7 +28,7 @@ class Allocation:
 
 
 class ndarray:
-    """The part of `cupy.ndarray` that needs none of CuPy's own kernels."""
+    """The part of `cupy.ndarray` that gpukm uses."""
 
     def __init__(self, allocation, values):
         self._allocation, self._values = allocation, values
@@ -45,6 +45,12 @@ class ndarray:
         return len(self._values)
 
     def __getitem__(self, index):
+        if isinstance(index, np.ndarray):  # CuPy gathers into a new array
+            taken = self._values[index]
+            allocation = Allocation(self._allocation.card, taken.nbytes)
+            copy = ndarray(allocation, allocation.bytes.view(self.dtype).reshape(taken.shape))
+            copy._values[...] = taken
+            return copy
         if not isinstance(index, slice | int):
             raise TypeError("only slices and rows are emulated")
         return ndarray(self._allocation, self._values[index, ...])

@@ -250,6 +250,25 @@ void multiply_add(float* sums, const unsigned* a, unsigned b0, unsigned b1) {
     }
 }
 
+// PTX ISA, "Matrix fragments for mma.m16n8k32". Element i of a lane's fragment is at
+//     A: row g + 8 (i / 4 % 2), column 4t + i % 4 + 16 (i / 8)
+//     B: row 4t + i % 4 + 16 (i / 4), column g
+// and C is as above.
+void multiply_add(int* sums, const unsigned* a, unsigned b0, unsigned b1) {
+    const unsigned offer[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    const Lanes& lanes = exchange(9, offer, sizeof offer);
+    for (int i = 0; i < 4; ++i) {
+        const int row = threadIdx.x % 32 / 4 + 8 * (i / 2), column = threadIdx.x % 4 * 2 + i % 2;
+        for (int inner = 0; inner < 32; ++inner) {
+            const int t = inner % 16 / 4;
+            const int8_t left =
+                lanes.bytes[row % 8 * 4 + t][inner % 4 + row / 8 * 4 + inner / 16 * 8];
+            const int8_t right = lanes.bytes[column * 4 + t][16 + inner % 4 + inner / 16 * 4];
+            sums[i] += left * right;
+        }
+    }
+}
+
 }  // namespace emulator
 
 // Returns null, or what went wrong.

@@ -10,6 +10,7 @@ from gpukm.backends.arrays import center_dtype_for
 from gpukm.backends.cuda.plan import DIRECT_CENTERS, DIRECT_ROWS, WARP, ceil_div, lanes_per_row
 from gpukm.backends.cuda.runtime import Launch, Runtime
 from gpukm.backends.cuda.sources import Defines
+from gpukm.backends.metric import UNIT_METRICS
 from gpukm.backends.protocol import LARGEST_VALUE, Spread
 
 
@@ -28,9 +29,12 @@ class DeviceMatrix:
         self.n, self.d = values.shape
         self.width = self.d
         self.affine = None
-        self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric != "euclidean")}
+        self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric in UNIT_METRICS)}
+        if metric == "manhattan":
+            self.defines["MANHATTAN"] = 1
         self.packed: Any = None  # the fp16 copy, once tensor.py has made and kept one
-        if metric != "euclidean":
+        self.packed_int8: Any = None
+        if metric in UNIT_METRICS:
             self.affine = runtime.empty((self.n, 2))
             runtime.spread_over(
                 "unit_affine", {**self.defines, "UNIT": 0}, self.n, 128,
@@ -42,6 +46,10 @@ class DeviceMatrix:
     def arguments(self) -> dict[str, Any]:
         """What every kernel that builds a `Row` takes."""
         return {"rows": self.values, "affine": self.affine, "d": self.d}
+
+    @property
+    def suits_tensor_cores(self) -> bool:
+        return not self.is_sparse and self.metric != "manhattan"
 
     @cached_property
     def survey(self) -> Survey:
@@ -70,7 +78,7 @@ class DeviceMatrix:
 
     def direct_defines(self, centers: np.ndarray | None) -> dict[str, str | int]:
         """Adds the type for direct differences from `centers`, or from other rows if None."""
-        fits = self.metric == "euclidean" and center_dtype_for(self.element) == np.float32
+        fits = self.affine is None and center_dtype_for(self.element) == np.float32
         fits = fits and self.survey.extent > 2.0**-24 and self.survey.magnitude < 2.0**40
         if fits and centers is not None:
             fits = np.abs(centers).max() < 2.0**40 and (centers.astype(np.float32) == centers).all()
@@ -99,10 +107,12 @@ class DeviceMatrix:
         defines = {**self.defines, "LANES": lanes}
         self.runtime.spread_over("residuals", defines, self.n * lanes, 256, **arguments)()
 
-    def tabulate(self, centers: Any, direct: Defines, table: Any, listed: Any) -> None:
-        """Fill `table`: as users see it, or, for `listed` rows, squared and centre by centre."""
+    def tabulate(
+        self, centers: Any, direct: Defines, table: Any, listed: Any, by_center: bool
+    ) -> None:
+        """Fill `table`: for all rows as users see it, or for `listed` rows squared."""
         k, count = len(centers), self.n if listed is None else len(listed)
-        row_stride, center_stride = (k, 1) if listed is None else (1, count)
+        row_stride, center_stride = (1, count) if by_center else (k, 1)
         self._tabulate(
             {**direct, "OUT": table.dtype.name}, **self.arguments, listed=listed, count=count,
             centers=centers, k=k, as_reported=listed is None, row_stride=row_stride,

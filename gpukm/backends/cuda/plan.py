@@ -3,6 +3,7 @@
 The numbers follow from register and shared-memory budgets. None has been tuned on a card.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 WARP = 32
@@ -17,6 +18,10 @@ PRUNING_WORK = 2**33
 CHIP_WORK = 2**21
 # Rows packed at a time when the whole fp16 copy is not kept.
 PACKED_CHUNK_BYTES = 2**28
+TABLE_BYTES = 2**28  # of scores at a time, for neighbours
+# By compute capability, the least (d, k) at which a card has shown the int8 filter to be faster.
+INT8_FROM: dict[int, tuple[int, int]] = {}
+MOST_INT8_COLUMNS = 2**16  # its sums fit 32 bits
 
 
 class Limits(NamedTuple):
@@ -64,6 +69,17 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, size: int) -> int:
     return ceil_div(count, size) * size
+
+
+def real_bytes(direct: Mapping[str, object]) -> int:
+    return 4 if direct["REAL"] == "float" else 8
+
+
+def int8_plan(d: int, k: int, limits: Limits) -> TensorPlan | None:
+    """The tile shape for the int8 filter, in pairs of columns, or None if it should not run."""
+    least_d, least_k = INT8_FROM.get(limits.capability, (MOST_INT8_COLUMNS + 1, 0))
+    is_faster = least_d <= d <= MOST_INT8_COLUMNS and k >= least_k
+    return tensor_plan(max(ceil_div(d, 2), 9), limits) if is_faster else None
 
 
 def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import arrays
+from gpukm.backends.cuda import cluster_measures, neighbors
 from gpukm.backends.cuda.lloyd import LOOKAHEAD, CudaLloyd
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.pixels import CudaPixels
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.seeding import CudaPotential
-from gpukm.backends.cuda.sources import storage_dtype
+from gpukm.backends.cuda.sources import Defines, storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
 from gpukm.backends.cuda.stack import CudaStack
 from gpukm.backends.cuda.sums import LabelSums, chunk_prefix
@@ -74,6 +75,8 @@ class CudaBackend:
 
 
 class CudaRows(OneBlock):
+    pair_tile = 2**15
+
     def __init__(self, backend: Backend, matrix: DeviceMatrix, weights: np.ndarray | None) -> None:
         self.backend, self.matrix, self.weights = backend, matrix, weights
         self.runtime, self.n, self.d, self.metric = (
@@ -103,7 +106,7 @@ class CudaRows(OneBlock):
         return self.matrix.survey.spread
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        return self.matrix.take(self.runtime.upload(indices, np.int64)).get()
+        return self.as_centers(indices).get()
 
     def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "CudaRows":
         return CudaRows(self.backend, self.matrix.subset(indices), weights)
@@ -115,8 +118,7 @@ class CudaRows(OneBlock):
         )
 
     def search(self, centers: np.ndarray) -> Search:
-        on_device = self.runtime.upload(centers, np.float64)
-        return Search(self.matrix, on_device, self.matrix.direct_defines(centers))
+        return Search(self.matrix, *self._with_defines(centers))
 
     def nearest(self, centers: np.ndarray) -> Any:
         return self.search(centers).once()
@@ -137,8 +139,36 @@ class CudaRows(OneBlock):
         if dtype == np.float64:
             direct["REAL"] = "double"
         table = self.runtime.empty((self.n, len(centers)), dtype)
-        self.matrix.tabulate(self.runtime.upload(centers, np.float64), direct, table, None)
+        self.matrix.tabulate(
+            self.runtime.upload(centers, np.float64), direct, table, None, by_center=False
+        )
         return table
+
+    def as_centers(self, indices: np.ndarray) -> Any:
+        return self.matrix.take(self.runtime.upload(indices, np.int64))
+
+    def _with_defines(self, centers: Any) -> tuple[Any, Defines]:
+        if not isinstance(centers, np.ndarray):  # the values are unknown, so float32 may not do
+            return centers, {**self.matrix.defines, "REAL": "double"}
+        return self.runtime.upload(centers, np.float64), self.matrix.direct_defines(centers)
+
+    def nearest_few(
+        self, centers: Any, count: int, offsets: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return neighbors.nearest_few(self.matrix, *self._with_defines(centers), count, offsets)
+
+    def pairs_within(
+        self, centers: Any, reaches: np.ndarray | float, most: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        return neighbors.pairs_within(self.matrix, *self._with_defines(centers), reaches, most)
+
+    def medians(self, labels: Any, previous: np.ndarray) -> np.ndarray:
+        return cluster_measures.medians(self.matrix, self.device_weights, labels, previous)
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        if isinstance(self.matrix, SparseMatrix):
+            return self.matrix.mean_distances_on_host(order, sizes)
+        return cluster_measures.mean_distances(self.matrix, order, sizes)
 
     def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
         runtime, (count, size) = self.runtime, members.shape

@@ -26,13 +26,15 @@ class Search:
         self.n, self.k = matrix.n // problems, len(centers) // problems
         self.status = Status(runtime)
         self.labels = runtime.empty(matrix.n, np.int32)
-        real_bytes = 4 if direct["REAL"] == "float" else 8
         self.fused: plan.FusedPlan | None = None
         self.tensor: TensorFilter | None = None
         if matrix.is_sparse:
             return
-        self.fused = plan.fused_plan(self.n, matrix.d, self.k, real_bytes, runtime.limits)
-        tiles = None if self.fused else plan.tensor_plan(matrix.d, runtime.limits)
+        self.fused = plan.fused_plan(
+            self.n, matrix.d, self.k, plan.real_bytes(direct), runtime.limits
+        )
+        is_tensor = matrix.suits_tensor_cores and not self.fused
+        tiles = plan.tensor_plan(matrix.d, runtime.limits) if is_tensor else None
         self.tensor = TensorFilter(matrix, tiles) if tiles else None
 
     @property

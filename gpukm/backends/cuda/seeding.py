@@ -50,7 +50,7 @@ class CudaPotential:
         targets = runtime.upload(np.concatenate([proposals, witnesses]), np.int64)
         table, seeds = runtime.empty((count, len(targets))), runtime.empty(wanted, np.int64)
         centers = self._rows.matrix.take(targets[:count])
-        self._rows.matrix.tabulate(centers, self._direct, table, targets)
+        self._rows.matrix.tabulate(centers, self._direct, table, targets, by_center=True)
         runtime.bind(
             "choose_seeds", {}, 1, 512,
             table=table, targets=targets, proposals=count, target_count=len(targets),

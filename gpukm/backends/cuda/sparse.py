@@ -79,5 +79,10 @@ class SparseMatrix(DeviceMatrix):
             "nearest_sparse", self._own_defines, arguments["count"] * WARP, arguments
         )
 
+    def mean_distances_on_host(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """For a report's sample. The silhouette's kernel would walk every column."""
+        with NumpyBackend().active():
+            return self._host.mean_distances(order, sizes)
+
     def subset(self, indices: np.ndarray) -> "SparseMatrix":
         return SparseMatrix(self.runtime, self._host.tiles.stored(indices), self.metric)

@@ -103,9 +103,8 @@ class CudaStack:
         )  # fmt: skip
 
     def _chip_plan(self, k: int) -> plan.FusedPlan | None:
-        real_bytes = 4 if self._direct["REAL"] == "float" else 8
-        shape = self._n, self._rows.d, k
-        return plan.chip_plan(self._count, *shape, real_bytes, self._runtime.limits)
+        shape = self._n, self._rows.d, k, plan.real_bytes(self._direct)
+        return plan.chip_plan(self._count, *shape, self._runtime.limits)
 
     def _solve_on_chip(
         self, chip: plan.FusedPlan, start: dict[str, Any], descent: Descent

@@ -1,4 +1,4 @@
-"""Launches for the fp16 tensor-core filter, and the packed copies that it reads."""
+"""Launches for the tensor-core filters, and the packed copies that they read."""
 
 import math
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from gpukm.backends.cuda.status import Status
 
 # The rows' extent is scaled to about this, which leaves room in fp16 both above and below.
 PACKED_EXPONENT = 10
+CENTER_DEFINES = {"ROW": "float64", "UNIT": 0}
 
 
 class Packed(NamedTuple):
@@ -46,9 +47,9 @@ class TensorFilter:
         has_room = self.matrix.values.dtype.itemsize > 1 and 2 * size < self.runtime.free_bytes()
         return size <= plan.PACKED_CHUNK_BYTES or has_room
 
-    def buffers(self, count: int) -> Packed:
+    def buffers(self, count: int, tiles: plan.TensorPlan | None = None) -> Packed:
         empty = self.runtime.empty
-        values = empty((count, self.tiles.width), np.float16)
+        values = empty((count, (tiles or self.tiles).width), np.float16)
         return Packed(values, empty(count, np.float32), empty(count, np.float32))
 
     def _pack(self, defines: Any, into: Packed, problems: int, **arguments: Any) -> Launch:
@@ -75,7 +76,7 @@ class TensorFilter:
         padded_k = plan.round_up(k, plan.TILE_CENTERS)
         packed = self.buffers(problems * padded_k)
         return packed, self._pack(
-            {"ROW": "float64", "UNIT": 0}, packed, problems,
+            CENTER_DEFINES, packed, problems,
             rows=centers, affine=None, count=k, padded_count=padded_k, multiple=-2, **optional,
         )  # fmt: skip
 
@@ -97,8 +98,11 @@ class TensorFilter:
         padded_k = len(packed.floors) // problems
         common = dict.fromkeys(["listed", "listed_count", "uppers", "others"]) | outputs
         common |= {"padded_k": padded_k, "halt": halt}
+        common |= dict.fromkeys(["row_steps", "center_steps", "crowded", "crowded_count"])
         if packed_rows is not None:
-            return [pack_centers, self.bind(
+            int8 = plan.int8_plan(self.matrix.d, len(centers), self.runtime.limits)
+            first_pass = self._in_int8(int8, centers, common) if int8 and problems == 1 else []
+            return [*first_pass, pack_centers, self.bind(
                 "nearest_tensor", n, problems, **packed_rows.as_rows(), count=n, first_number=0,
                 **packed.as_centers(), **common,
             )]  # fmt: skip
@@ -114,6 +118,44 @@ class TensorFilter:
                     **own.as_centers(), **common,
                 ))  # fmt: skip
         return launches
+
+    def _in_int8(
+        self, tiles: plan.TensorPlan, centers: Any, common: dict[str, Any]
+    ) -> list[Launch]:
+        """Launches that filter in int8. `common` is left listing the rows that fp16 must redo."""
+        matrix, runtime, n, k = self.matrix, self.runtime, self.matrix.n, len(centers)
+        crowded = {
+            "crowded": runtime.empty(n, np.int64),
+            "crowded_count": runtime.empty(1, np.int64),
+        }
+
+        def pack(defines: Any, padded_count: int, **arguments: Any) -> tuple[Packed, Any, Launch]:
+            into, steps = self.buffers(padded_count, tiles), runtime.empty(padded_count, np.float32)
+            return into, steps, runtime.spread_over(
+                "pack_int8", defines, padded_count * plan.WARP, 256, padded_count=padded_count,
+                width=tiles.width, origin=self.origin, scale=self.scale, packed=into.values,
+                floors=into.floors, slacks=into.slacks, steps=steps, **arguments,
+            )  # fmt: skip
+
+        if matrix.packed_int8 is None:
+            *matrix.packed_int8, pack_rows = pack(
+                matrix.defines, n, **matrix.arguments, count=n, multiple=1, crowded_count=None,
+                halt=None,
+            )  # fmt: skip
+            pack_rows()
+        rows, row_steps = matrix.packed_int8
+        packed, center_steps, pack_centers = pack(
+            CENTER_DEFINES, common["padded_k"], rows=centers, affine=None, d=matrix.d, count=k,
+            multiple=-2, crowded_count=crowded["crowded_count"], halt=common["halt"],
+        )  # fmt: skip
+        search = runtime.bind(
+            "nearest_tensor", tiles.defines | {"INT8": 1}, plan.ceil_div(n, tiles.threads),
+            tiles.threads, tiles.shared_bytes, width=tiles.width, **rows.as_rows(), count=n,
+            first_number=0, **packed.as_centers(),
+            **common | crowded | {"row_steps": row_steps, "center_steps": center_steps},
+        )  # fmt: skip
+        common.update(listed=crowded["crowded"], listed_count=crowded["crowded_count"])
+        return [pack_centers, search]
 
     def pruned(
         self, centers: Any, moved: Any, has_moved: Any, status: Status, outputs: dict[str, Any]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.arrays import widen_bfloat16
-from gpukm.backends.metric import RIGHT_ANGLE, apply_affine, ordered_sum, unit_affine
+from gpukm.backends.metric import RIGHT_ANGLE, UNIT_METRICS, apply_affine, ordered_sum, unit_affine
 from gpukm.backends.numpy.scoring import Scorer
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
@@ -18,13 +18,14 @@ STREAMED_VALUES = 2**17
 
 class DenseTiles:
     is_sparse = False
+    power = 2  # of each difference in a distance
 
     def __init__(self, matrix: Any, metric: str) -> None:
         self.matrix = matrix
         self.n, self.d = matrix.shape
         self.width = max(1, matrix.size // self.n)  # values stored per row
         self.affine: np.ndarray | None = None
-        if metric != "euclidean":
+        if metric in UNIT_METRICS:
             self.affine = np.concatenate(self.map(lambda tile: self.affine_of(tile, metric)))
 
     def map(self, work: Any, count: int | None = None) -> list[Any]:
@@ -92,7 +93,10 @@ class DenseTiles:
         def measure(tile: slice) -> None:
             gaps = self.dense(tile if index is None else index[tile])
             gaps -= centers.take(labels[tile], axis=0)
-            if exact:
+            if self.power == 1:
+                np.abs(gaps, out=gaps)
+                result[tile] = ordered_sum(gaps) if exact else np.einsum("ij->i", gaps)
+            elif exact:
                 result[tile] = ordered_sum(np.square(gaps, out=gaps))
             else:
                 np.einsum("ij,ij->i", gaps, gaps, out=result[tile])

@@ -12,6 +12,8 @@ def distance_tile(
     """Squared distances in the scorer's type and unit, each within `tolerance`, relatively."""
     rows = scorer.pack(tiles.read(index))
     distances = scorer.scores(rows)
+    if tiles.power == 1:
+        return distances
     distances += (rows.floor + rows.slack / 2)[:, None]
     distances += scorer.slack / 2
     # The largest slack picks out rows cheaply; each pair's own slack then decides.

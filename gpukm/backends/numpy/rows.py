@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of, is_sparse
+from gpukm.backends.metric import UNIT_METRICS, reported_distances
+from gpukm.backends.numpy import cluster_measures, neighbors
 from gpukm.backends.numpy.axes import project
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.lloyd import NumpyLloyd
+from gpukm.backends.numpy.manhattan import ManhattanTiles
 from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.search import Search
 from gpukm.backends.numpy.seeding import NumpyPotential
@@ -36,12 +39,10 @@ class NumpyBackend:
             yield
 
     def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "NumpyRows":
-        tiles = (
-            SparseTiles(matrix, metric)
-            if is_sparse(matrix)
-            else DenseTiles(as_numpy(matrix), metric)
-        )
-        return NumpyRows(self, tiles, weights, metric)
+        if is_sparse(matrix):
+            return NumpyRows(self, SparseTiles(matrix, metric), weights, metric)
+        kind = ManhattanTiles if metric == "manhattan" else DenseTiles
+        return NumpyRows(self, kind(as_numpy(matrix), metric), weights, metric)
 
     def stage(
         self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
@@ -99,8 +100,9 @@ class NumpyRows(OneBlock):
 
     def as_centers(self, indices: np.ndarray) -> np.ndarray:
         """These rows, in the narrowest float type that holds them exactly."""
-        dtype = self.center_dtype if self.metric == "euclidean" else np.float64
-        return self.take(indices).astype(dtype, copy=False)
+        if self.tiles.is_sparse or self.metric in UNIT_METRICS:
+            return self.take(indices)
+        return self.tiles.read(indices).astype(self.center_dtype, order="C", copy=False)
 
     def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "NumpyRows":
         tiles = type(self.tiles)(self.tiles.stored(indices), self.metric)
@@ -127,15 +129,31 @@ class NumpyRows(OneBlock):
 
         def fill(tile: slice) -> None:
             squared = distance_tile(self.tiles, tile, centers, scorer, tolerance)
-            if scorer.unit != 1:
-                squared *= scorer.unit
-            if self.metric == "euclidean":
-                np.sqrt(squared, out=result[tile])
-            else:
-                np.divide(self.tiles.with_right_angles(squared, tile), 2, out=result[tile])
+            self.tiles.with_right_angles(squared, tile)
+            result[tile] = reported_distances(squared, self.metric, scorer.unit)
 
         map_tiles(fill, self.n, max(16, 2**19 // (len(centers) + self.tiles.width)))
         return result
+
+    def nearest_few(
+        self, centers: np.ndarray, count: int, offsets: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return neighbors.nearest_few(self.tiles, centers, count, offsets)
+
+    @property
+    def pair_tile(self) -> int:
+        return 2**16 if neighbors.suits_tree(self.tiles) else 2**12
+
+    def pairs_within(
+        self, centers: np.ndarray, reaches: np.ndarray | float, most: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        return neighbors.pairs_within(self.tiles, centers, reaches, most)
+
+    def medians(self, labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        return cluster_measures.medians(self.tiles, self.weights, labels, previous)
+
+    def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return cluster_measures.mean_distances(self, order, sizes)
 
     def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
         return project(self.tiles, self.spread().scale, members, weights, guess)

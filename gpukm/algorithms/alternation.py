@@ -1,0 +1,82 @@
+"""Lloyd's two steps with another rule for the centres, such as medians or modes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.algorithms import seeding
+from gpukm.algorithms.fit import Fitted, Init, trainable
+from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.sampling import uniform_sample
+from gpukm.backends.protocol import BackendArray, Block
+
+# New centres from rows, their labels, and the centres before, which an empty cluster keeps.
+Rule = Callable[[Block, BackendArray, np.ndarray], np.ndarray]
+
+SAMPLE_ROWS_PER_CLUSTER, FEWEST_SAMPLE_ROWS = 128, 8192
+LEAST_GAIN = 1e-4
+
+
+class _Run(NamedTuple):
+    centers: np.ndarray
+    labels: BackendArray
+    cost: float
+    monitor: Monitor
+
+
+def fit_by_rule(
+    rows: Block,
+    k: int,
+    init: Init,
+    n_init: int,
+    max_iter: int,
+    rule: Rule,
+    rng: np.random.Generator,
+) -> Fitted:
+    """Named starts compete on a sample, if there are many rows. Given ones run to a fixed point."""
+    size, sample = max(SAMPLE_ROWS_PER_CLUSTER * k, FEWEST_SAMPLE_ROWS), rows
+    if trainable(rows, k).n > 2 * size and isinstance(init, str):
+        sample = uniform_sample(rows, size, rng)[0]
+
+    def start() -> np.ndarray:
+        if not isinstance(init, str):
+            return init() if callable(init) else init
+        if init == "random":
+            return sample.take(seeding.random_seeds(sample, k, rng))
+        return sample.take(seeding.d2_seeds(sample, k, seeding.greedy_trials(k), rng))
+
+    gain = 0 if sample is rows else LEAST_GAIN
+    runs = (_alternate(sample, start(), rule, max_iter, gain) for _ in range(n_init))
+    best = min(runs, key=lambda run: run.cost)
+    if sample is not rows:
+        best = _alternate(rows, best.centers, rule, max_iter, gain)
+    return Fitted(best.centers, rows.backend.to_host(best.labels), best.cost, best.monitor.history)
+
+
+def _alternate(rows: Block, centers: np.ndarray, rule: Rule, max_iter: int, gain: float) -> _Run:
+    centers, monitor = centers.astype(rows.center_dtype), Monitor(rows.metric)
+    labels, cost = rows.label(centers)
+    for _ in range(max_iter):
+        previous, before = centers, cost
+        centers = _refilled(rows, rule(rows, labels, previous), labels)
+        is_fixed = np.array_equal(centers, previous)
+        if not is_fixed:
+            labels, cost = rows.label(centers)
+        monitor.record("lloyd", cost)
+        if is_fixed or not cost or (gain and before - cost <= gain * cost):
+            break
+    return _Run(centers, labels, cost, monitor)
+
+
+def _refilled(rows: Block, centers: np.ndarray, labels: BackendArray) -> np.ndarray:
+    """`centers`, with the rows farthest from theirs in place of those that have no weight."""
+    to_host = rows.backend.to_host
+    empty = np.flatnonzero(np.bincount(to_host(labels), rows.weights, len(centers)) == 0)
+    if len(empty):
+        distances = to_host(rows.residuals(centers, labels))
+        distances *= 1 if rows.weights is None else rows.weights > 0
+        farthest = np.argsort(-distances, stable=True)[: len(empty)]
+        if len(farthest := farthest[distances[farthest] > 0]):
+            centers[empty[: len(farthest)]] = rows.take(farthest)
+    return centers

@@ -1,0 +1,179 @@
+"""DBSCAN, in one sweep over tiles of pairs that keeps few of them.
+
+A tile is two sets of rows, or one with itself. It is narrowed to the rows that could be in reach of
+the other side, and split while it holds too many pairs. Pairs of core rows that are already joined
+change nothing and are left out, which keeps a large `eps` quick.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from gpukm.algorithms.sampling import distances_to
+from gpukm.backends.metric import RIGHT_ANGLE, as_squared
+from gpukm.backends.protocol import Block
+
+Pairs = tuple[np.ndarray, np.ndarray]
+Tile = tuple[np.ndarray, np.ndarray | None]  # None: the first set with itself
+
+NOISE = -1
+VIEW_COLUMNS = 8
+PAIRS_PER_ROW, FEWEST_PAIRS, MOST_PAIRS = 64, 2**16, 2**22
+CENTER_VALUES = 2**24
+# Pairs with a row that is not yet core wait for the end. With more, the sweep is made again.
+MOST_WAITING = 2**24
+
+
+class _Sweep:
+    def __init__(self, rows: Block, eps: float) -> None:
+        self.rows, self.reach = rows, as_squared(eps, rows.metric)
+        self.view = self._view()
+        radius = self.reach if rows.metric == "manhattan" else self.reach**0.5
+        self.radius = radius + 1e-9 * (radius + np.abs(self.view).max())
+        self.members = np.arange(rows.n, dtype=np.int32 if rows.n < 2**31 else np.int64)
+        if self.reach < RIGHT_ANGLE:
+            self.members = np.delete(self.members, rows.directionless())
+        self.side = max(2, min(rows.pair_tile, CENTER_VALUES // rows.d))
+
+    def _view(self) -> np.ndarray:
+        """A few lines of numbers, none of which puts two rows farther apart than they are."""
+        rows = self.rows
+        if len(rows.directionless()) and self.reach >= RIGHT_ANGLE:
+            return np.zeros((1, rows.n))
+        if rows.d <= VIEW_COLUMNS:
+            return np.ascontiguousarray(rows.take(np.arange(rows.n)).T)
+        count = VIEW_COLUMNS if rows.n > rows.pair_tile else 1
+        pivots = rows.take(np.random.default_rng(0).integers(rows.n, size=count))
+        distances = np.array([distances_to(rows, pivot[None])[1] for pivot in pivots])
+        return distances if rows.metric == "manhattan" else np.sqrt(distances)
+
+    def pairs(self, quiet_among: Callable[[np.ndarray], np.ndarray]) -> Iterator[Pairs]:
+        """Each pair in reach, once, but perhaps not those of rows that `quiet_among` marks."""
+        tiles: list[Tile] = [(self.members, None)]
+        while tiles:
+            first, second = tiles.pop()
+            if second is not None and len(first) and len(second):
+                first = self._near(first, second)
+                second = self._near(second, first) if len(first) else first
+            if not len(first) or (second is not None and not len(second)):
+                continue
+            parts = self._without_quiet(first, second, quiet_among)
+            if parts is None and (found := self._found(first, second)) is not None:
+                yield found
+            else:
+                tiles += reversed(self._split(first, second) if parts is None else parts)
+
+    def _near(self, numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
+        for line in self.view:
+            own, theirs = line.take(numbers), line.take(others)
+            numbers = numbers[
+                (own >= theirs.min() - self.radius) & (own <= theirs.max() + self.radius)
+            ]
+        return numbers
+
+    def _without_quiet(
+        self, first: np.ndarray, second: np.ndarray | None, quiet_among: Callable
+    ) -> list[Tile] | None:
+        if second is None:
+            quiet = quiet_among(first)
+            return (
+                [(first[~quiet], None), (first[~quiet], first[quiet])]
+                if quiet.mean() > 0.7
+                else None
+            )
+        own, theirs = np.split(quiet_among(np.append(first, second)), [len(first)])
+        if own.mean() * theirs.mean() <= 0.5:
+            return None
+        return [(first[~own], second), (first[own], second[~theirs])]
+
+    def _found(self, first: np.ndarray, second: np.ndarray | None) -> Pairs | None:
+        others = first if second is None else second
+        if max(len(first), len(others)) > self.side:
+            return None
+        most = min(max(PAIRS_PER_ROW * (len(first) + len(others)), FEWEST_PAIRS), MOST_PAIRS)
+        centers = self.rows.as_centers(others)
+        found = self.rows.subset(first, None).pairs_within(centers, self.reach, most)
+        if found is None:
+            return None
+        kept = found[0] < found[1] if second is None else slice(None)
+        return first.take(found[0][kept]), others.take(found[1][kept])
+
+    def _split(self, first: np.ndarray, second: np.ndarray | None) -> list[Tile]:
+        if second is not None and len(second) > len(first):
+            first, second = second, first
+        widest = np.ptp(self.view[:, first[:: len(first) // 256 + 1]], axis=1).argmax()
+        order = self.view[widest].take(first).argpartition(len(first) // 2)
+        low, high = np.split(first[order], [len(first) // 2])
+        if second is None:
+            return [(low, None), (high, None), (low, high)]
+        return [(low, second), (high, second)]
+
+
+class _Clusters:
+    """Core rows, joined in trees whose roots are their lowest rows."""
+
+    def __init__(self, weights: np.ndarray, min_samples: int) -> None:
+        self.weights, self.min_samples = weights, min_samples
+        self.totals, self.parents = weights.copy(), np.arange(len(weights))
+        self.is_core = self.totals >= min_samples
+        self._places = np.empty(len(weights), np.intp)
+
+    def count(self, first: np.ndarray, second: np.ndarray) -> None:
+        for own, other in ((first, second), (second, first)):
+            np.add.at(self.totals, own, self.weights.take(other))
+        for own in (first, second):
+            self.is_core[own] = self.totals.take(own) >= self.min_samples
+
+    def roots(self, numbers: np.ndarray) -> np.ndarray:
+        roots = self.parents.take(numbers)
+        if len(behind := np.flatnonzero(self.parents.take(roots) != roots)):
+            roots[behind] = self.parents[numbers[behind]] = self.roots(roots[behind])
+        return roots
+
+    def largest_among(self, numbers: np.ndarray) -> np.ndarray:
+        """Marks the core rows of the cluster that has most of these rows, if any has over half."""
+        roots = self.roots(numbers)
+        return (roots == np.partition(roots, len(roots) // 2)[len(roots) // 2]) & self.is_core[
+            numbers
+        ]
+
+    def join(self, first: np.ndarray, second: np.ndarray) -> Pairs:
+        """Joins the pairs of core rows, and returns the others."""
+        are_core = self.is_core.take(first) & self.is_core.take(second)
+        ends = np.array([self.roots(first[are_core]), self.roots(second[are_core])])
+        ends = ends.compress(ends[0] != ends[1], axis=1)
+        if ends.size:
+            self._places[ends.ravel()] = order = np.arange(ends.size)  # quicker than np.unique
+            nodes = np.sort(ends.ravel()[self._places.take(ends.ravel()) == order])
+            self._places[nodes] = np.arange(len(nodes))
+            links = np.ones(ends.shape[1], bool), tuple(self._places.take(ends))
+            pieces = connected_components(coo_array(links, (len(nodes),) * 2), directed=False)[1]
+            self.parents[nodes] = nodes[np.unique(pieces, return_index=True)[1]][pieces]
+        return first[~are_core], second[~are_core]
+
+
+def dbscan(rows: Block, eps: float, min_samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """Labels as scikit-learn numbers them, and whether each row is core."""
+    sweep = _Sweep(rows, eps)
+    clusters = _Clusters(np.ones(rows.n) if rows.weights is None else rows.weights, min_samples)
+    waiting: list[Pairs] = []
+    waited, is_core = 0, clusters.is_core
+    for pairs in sweep.pairs(clusters.largest_among):
+        clusters.count(*pairs)
+        waiting.append(clusters.join(*pairs))
+        if (waited := waited + len(waiting[-1][0])) > MOST_WAITING:
+            waiting.clear()
+    is_whole = waited <= MOST_WAITING
+    for pairs in waiting if is_whole else sweep.pairs(clusters.largest_among):
+        clusters.join(*pairs)
+
+    # A border row goes to the first cluster that reaches it.
+    roots = np.where(is_core, clusters.roots(np.arange(rows.n)), rows.n)
+    for first, second in waiting if is_whole else sweep.pairs(is_core.take):
+        for border, core in ((first, second), (second, first)):
+            kept = is_core.take(core) & ~is_core.take(border)
+            np.minimum.at(roots, border[kept], roots[core[kept]])
+    numbers = np.append(np.cumsum(roots == np.arange(rows.n)) - 1, NOISE)
+    return numbers.astype(np.int32)[roots], is_core

@@ -1,0 +1,188 @@
+"""`choose_k`: fits each k once, and measures it."""
+
+import itertools
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from gpukm.algorithms import scores, swaps
+from gpukm.algorithms.batched import fit_stacked
+from gpukm.algorithms.fit import Settings, fit, trainable
+from gpukm.algorithms.lloyd import Lloyd
+from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.sampling import coreset
+from gpukm.analysis.choice import KChoice, judged
+from gpukm.backends import arrays
+from gpukm.backends.metric import METRICS, reported_inertia
+from gpukm.backends.protocol import Block, Rows
+from gpukm.datasets.checks import as_matrix
+from gpukm.datasets.parameters import as_generator, check_choice, check_count
+from gpukm.datasets.placement import placed_rows
+
+MOST_KS = 1000
+SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_ROWS_PER_CLUSTER = 5000, 2**21, 10
+FIT_ROWS_PER_CLUSTER, FEWEST_FIT_ROWS, FIT_EFFORT = 256, 8192, 0.3
+FINISHING_ITERATIONS, FINISHING_GAIN = 10, 5e-4
+# Noise has no minimum worth finding, so its fits may stop much sooner than others.
+REFERENCE_EFFORT, SEED_EFFORT = 0.01, 0.1
+MEASURES = ["silhouette", "calinski_harabasz", "davies_bouldin", "gap", "gap_error", "stability"]
+
+
+def choose_k(
+    X: Any,
+    ks: Iterable[int],
+    *,
+    random_state: Any = None,
+    metric: str = "euclidean",
+    sample_size: int | None = None,
+    n_references: int = 5,
+    n_seeds: int = 4,
+    verbose: bool = False,
+    device: str = "auto",
+    memory_limit: int | str | None = None,
+) -> KChoice:
+    """Fit k-means for each of `ks`, and say which number of clusters the data supports.
+
+    Parameters
+    ----------
+    X : array-like or Dataset of shape (n_samples, n_features)
+        Dense. It is loaded once.
+    ks : iterable of int, such as range(2, 21)
+    sample_size : int, optional
+        Rows for the silhouette, the gap statistic and stability: by default 5,000, or fewer if they
+        are long, and at least 10 for each cluster. The other measures use every row.
+    n_references : int, default=5
+        Sets of uniform noise for the gap statistic.
+    n_seeds : int, default=4
+        Fits whose mean adjusted Rand index is the stability.
+    random_state, metric, verbose, device, memory_limit
+        As for `KMeans`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal([[0, 0], [20, 0], [9, 18]] * 100)
+    >>> choose_k(X, range(2, 7), random_state=0).best_k
+    3
+    """
+    matrix, rng = as_matrix(X), as_generator(random_state)
+    if arrays.is_sparse(matrix):
+        raise ValueError(
+            "choose_k needs dense rows; reduce sparse ones first, as TruncatedSVD does."
+        )
+    (n, d), wanted = matrix.shape, _checked_ks(ks, matrix.shape[0])
+    counts = check_count("n_references", n_references, 2), check_count("n_seeds", n_seeds, 2)
+    size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // d), SAMPLE_ROWS_PER_CLUSTER * wanted[-1])
+    size = size if sample_size is None else check_count("sample_size", sample_size, wanted[-1] + 1)
+    all_ks = np.union1d(1, wanted)
+    with (
+        placed_rows(
+            matrix, None, device, check_choice("metric", metric, METRICS), memory_limit
+        ) as rows,
+        closing(Monitor(progress=verbose)) as monitor,
+    ):
+        trials, lines = _Trials(rows, min(size, n), *counts, wanted[-1], rng), []
+        for k in all_ks.tolist():
+            lines.append(trials.measure(k))
+            monitor.show("choosing k", len(lines), len(all_ks))
+    inertia, *measures = np.array(lines).T
+    drops = np.append(np.nan, -np.diff(inertia) / np.diff(all_ks))
+    # A later drop could be nothing by chance, so it counts as at least the mean of all later ones.
+    later = (inertia[:-1] - inertia[-1]) / (all_ks[-1] - all_ks[:-1])
+    after = np.append(np.maximum(drops[1:], later).clip(1e-12 * inertia[0]), np.nan)
+    elbows = np.divide(drops, after, out=np.full(len(drops), np.nan), where=after > 0)
+    table = {"k": all_ks, "inertia": inertia, "drop": drops, "elbow": elbows}
+    return judged(table | dict(zip(MEASURES, measures, strict=True)), shows_first=wanted[0] == 1)
+
+
+def _checked_ks(ks: Iterable[int], n: int) -> list[int]:
+    if not np.iterable(ks):
+        raise ValueError(f"ks must list the values to try, such as range(2, 21), not {ks!r}.")
+    wanted = sorted({check_count("each of ks", k) for k in itertools.islice(ks, MOST_KS + 1)})
+    if len(wanted) > MOST_KS:
+        raise ValueError(f"ks has more than {MOST_KS:,} values, which is the limit.")
+    if not wanted or not 1 < wanted[-1] < n:
+        raise ValueError(f"the largest of ks must be at least 2, and below the {n:,} rows.")
+    return wanted
+
+
+class _Trials:
+    """The samples and the noise that every k is measured with."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        size: int,
+        references: int,
+        seeds: int,
+        most: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.rows, self.rng, self.references, self.seeds = rows, rng, references, seeds
+        self.training = trainable(rows)
+        self.core = coreset(
+            self.training, max(FIT_ROWS_PER_CLUSTER * most, FEWEST_FIT_ROWS), most, rng
+        )[0]
+        self.sample = np.sort(rng.choice(rows.n, size, replace=False))
+        points = rows.take(self.sample)
+        self.origin, self.scale = points.mean(axis=0), rows.spread().scale
+        points = (points - self.origin) * self.scale
+        if not points.any():
+            raise ValueError(
+                "the rows are all the same, or nearly all, so there is no k to choose."
+            )
+        noise = rng.random((references * size, min(points.shape)), np.float32) * _box(points)
+        self.points = rows.backend.load(points, None, "euclidean")
+        self.copies = rows.backend.load(np.tile(points, (seeds, 1)), None, "euclidean")
+        self.noise = rows.backend.load(noise.astype(np.float32), None, "euclidean")
+
+    def _fits(self, rows: Block, count: int, k: int, effort: float) -> Any:
+        return fit_stacked(rows, count, k, None, 100, effort, self.rng)
+
+    def measure(self, k: int) -> list[float]:
+        """The inertia, and then `MEASURES`."""
+        rows, rng = self.rows, self.rng
+        is_whole = self.core.n == rows.n
+        found = fit(self.core, Settings(k, effort=1 if is_whole else FIT_EFFORT), rng, Monitor())
+        labels = found.labels
+        if not is_whole:
+            lloyd = Lloyd(self.training, Monitor())
+            result = lloyd.run(found.centers, FINISHING_ITERATIONS, 0, swaps.STRIDE, FINISHING_GAIN)
+            labels = rows.backend.to_host(result.labels)
+        labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
+        scatter = scores.Scatter.of(rows, labels)
+        inertia = reported_inertia(float(scatter.distances.sum()), rows.metric)
+
+        repeats = self._fits(self.copies, self.seeds, k, SEED_EFFORT)
+        pairs = itertools.combinations(repeats.labels, 2)
+        stability = float(np.mean([scores.adjusted_rand_index(*pair) for pair in pairs]))
+        own = min(
+            repeats.inertias.min(), self.points.label((scatter.means - self.origin) * self.scale)[1]
+        )
+        expected = np.log(self._fits(self.noise, self.references, k, REFERENCE_EFFORT).inertias)
+        gap = expected.mean() - np.log(max(own, 1e-12 * self.points.spread().scatter))
+        gap_error = expected.std() * (1 + 1 / self.references) ** 0.5
+        if not labels.any():
+            return [inertia, np.nan, np.nan, np.nan, gap, gap_error, np.nan]
+        silhouette = scores.sampled_silhouette(rows, labels, self.sample, rng)
+        separation = scatter.calinski_harabasz() if inertia else np.inf
+        return [
+            inertia,
+            silhouette,
+            separation,
+            scatter.davies_bouldin(rows),
+            gap,
+            gap_error,
+            stability,
+        ]
+
+
+def _box(points: np.ndarray) -> np.ndarray:
+    """The sides of the smaller box around centred points: along the columns, or principal axes."""
+    turned = np.linalg.svd(points, full_matrices=False)
+    boxes = [np.ptp(turned.U * turned.S, axis=0), np.ptp(points, axis=0)]
+    floor = 1e-6 * boxes[0].max()
+    return min(
+        boxes[: 1 + (len(boxes[1]) == len(boxes[0]))], key=lambda box: np.log(box + floor).sum()
+    )

@@ -1,0 +1,72 @@
+"""gpukm choose-k"""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpukm.cli import data as options
+from gpukm.cli.options import Device, Quiet, Seed
+
+PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def choose_k(
+    data: options.Data,
+    ks: Annotated[
+        str, typer.Option("--k", "-k", help="Such as 2:20 (both ends count), 10:100:10 or 4,8,16.")
+    ] = "2:20",
+    plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf file to draw in.")] = None,
+    metric: options.Metric = "euclidean",
+    scale: options.Scale = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    id_column: options.IdColumn = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    memory_limit: options.MemoryLimit = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Measure the clusters of DATA at each k, and say which k it supports."""
+    from gpukm.analysis import choosing
+    from gpukm.datasets.scaling import learn_scaling
+    from gpukm.io.atomic import check_outputs, replacing
+    from gpukm.io.opening import open_dataset
+    from gpukm.io.optional import require
+
+    wanted, chosen = _parsed(ks), options.split_columns(columns)
+    dataset = open_dataset(
+        data, key=key, columns=chosen, id_column=id_column, header=header, decimal=decimal
+    )
+    if plot:
+        if plot.suffix[1:].lower() not in PLOT_FORMATS:
+            raise ValueError(f"cannot write {plot}: the name must end in .png, .svg or .pdf.")
+        check_outputs([plot], [Path(shard.name) for shard in dataset.shards])
+        figure = require("matplotlib.figure").Figure()
+    if not quiet:
+        options.say_columns(dataset)
+    choice = choosing.choose_k(
+        dataset.scaled(learn_scaling(dataset, scale)) if scale else dataset,
+        wanted,
+        random_state=seed,
+        metric=metric,
+        verbose=sys.stderr.isatty() and not quiet,
+        device=device,
+        memory_limit=memory_limit,
+    )
+    print(choice.best_k if quiet else choice)
+    if plot:
+        with replacing(plot) as (draft,):
+            choice.plot(figure).savefig(draft, format=plot.suffix[1:].lower())
+
+
+def _parsed(ks: str) -> range | list[int]:
+    if match := re.fullmatch(r"(\d+):(\d+)(?::([1-9]\d*))?", ks.strip()):
+        return range(int(match[1]), int(match[2]) + 1, int(match[3] or 1))
+    if re.fullmatch(r"\d+(,\s*\d+)+", ks.strip()):
+        return [int(k) for k in ks.split(",")]
+    raise ValueError(f"--k must be a range such as 2:20, or a list such as 4,8,16, not {ks!r}.")

@@ -1,0 +1,95 @@
+"""The methods that `gpukm fit` offers, and which options each takes."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpukm
+from gpukm.algorithms import fit as algorithms
+from gpukm.algorithms.balance import balanced, check_cap
+from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.prediction import cluster_radii
+from gpukm.cli.data import on_cluster
+from gpukm.datasets.dataset import Dataset
+from gpukm.datasets.parameters import check_outlier_factor
+from gpukm.datasets.placement import placed_rows
+from gpukm.io.checkpoint import CheckpointFile
+from gpukm.io.model import Model
+
+PLACING = ("memory_limit", "checkpoint", "scheduler")
+OPTIONS = {
+    "kmeans": {"algorithm", "metric", "effort", "max_cluster_size", "outlier_factor", *PLACING},
+    "kmedians": set(),
+    "kmedoids": {"metric"},
+    "kprototypes": {"categorical", "gamma"},
+}
+ESTIMATORS = {"kmedians": "KMedians", "kmedoids": "KMedoids", "kprototypes": "KPrototypes"}
+
+
+class Outcome(NamedTuple):
+    model: Model
+    labels: np.ndarray
+    placement: str
+
+
+def own_options(method: str, **options: Any) -> dict[str, Any]:
+    """Those that were given. One that the method does not take is refused."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if (method, given.get("metric")) == ("kmedians", "manhattan"):
+        del given["metric"]
+    if extra := sorted(given.keys() - OPTIONS[method]):
+        raise ValueError(f"--{extra[0].replace('_', '-')} does not go with --method {method}.")
+    if (method, given.get("metric")) == ("kmeans", "manhattan"):
+        raise ValueError("--metric manhattan needs --method kmedians or kmedoids.")
+    if method == "kprototypes" and not given.get("categorical"):
+        raise ValueError(
+            "--method kprototypes needs --categorical, such as --categorical city,plan."
+        )
+    return given
+
+
+def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: bool) -> Outcome:
+    """As `KMeans.fit`, without the second that importing scikit-learn takes."""
+    parameters = {"algorithm": "auto", "metric": "euclidean", "effort": 1.0, **given}
+    memory_limit, checkpoint, scheduler = (parameters.pop(name, None) for name in PLACING)
+    k, metric, seed = (parameters[name] for name in ("n_clusters", "metric", "random_state"))
+    has_outliers = check_outlier_factor(parameters.get("outlier_factor"))
+    if cap := parameters.get("max_cluster_size"):
+        check_cap(cap, len(dataset), k)
+    settings = algorithms.Settings(
+        k, **{n: parameters[n] for n in ("max_iter", "algorithm", "effort")}
+    )
+    monitor, rng = Monitor(metric, progress=progress), np.random.default_rng(seed)
+    with (
+        on_cluster(dataset, scheduler) as matrix,
+        placed_rows(
+            matrix,
+            None,
+            device,
+            metric,
+            memory_limit,
+            must_stream=bool(checkpoint),
+            locate=dataset.locate,
+        ) as rows,
+    ):
+        store = CheckpointFile(checkpoint, rows, settings, seed) if checkpoint else None
+        result = algorithms.fit(rows, settings, rng, monitor, store)
+        result = balanced(rows, result, cap, settings.effort, rng, monitor) if cap else result
+        radii = cluster_radii(rows, result.centers, result.labels) if has_outliers else None
+    if message := algorithms.shortfall(result.labels, k):
+        warnings.warn(message, stacklevel=1)
+    attributes = {
+        "inertia_": result.inertia,
+        "n_iter_": len(result.history),
+        "device_": rows.device,
+    }
+    columns = dataset.column_names, dataset.scaling
+    saved = Model("KMeans", parameters, result.centers, attributes, *columns, radii=radii)
+    return Outcome(saved, result.labels, rows.placement)
+
+
+def fit_other(method: str, dataset: Dataset, parameters: dict[str, Any], device: str) -> Outcome:
+    estimator = getattr(gpukm, ESTIMATORS[method])(**parameters, device=device).fit(dataset)
+    saved = estimator._model()._replace(parameters=parameters, scaling=dataset.scaling)
+    return Outcome(saved, estimator.labels_, "resident")

@@ -1,0 +1,28 @@
+// Writes every fp16 score of some rows, for neighbors.cu.
+// tensor_tile.cuh says what a block, a warp and a thread own; blockIdx.y is a range of centres.
+#include "tensor_tile.cuh"
+
+// `table` has `count` lines of `padded_k` scores. A range has `range_k` centres, in whole tiles.
+extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
+    tensor_table(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
+                 index_t count, int width, const half_t* __restrict__ centers,
+                 const float* __restrict__ center_floors, int padded_k, int range_k,
+                 float* __restrict__ table) {
+    __shared__ index_t numbers[TILE_ROWS];
+    __shared__ float floors[TILE_ROWS];
+    numbers[threadIdx.x] = lesser(global_thread(), count - 1);
+    floors[threadIdx.x] = row_floors[numbers[threadIdx.x]];
+    __syncthreads();
+
+    const index_t first = static_cast<index_t>(blockIdx.y) * range_k;
+    const int own_k = lesser(range_k, padded_k - static_cast<int>(first));
+    walk_tiles<false>(
+        rows, numbers, floors, centers + first * width, center_floors + first, nullptr, own_k,
+        width, [&](int tile, int r, auto score) {
+            const index_t row = static_cast<index_t>(blockIdx.x) * TILE_ROWS + thread_line(r);
+            if (row >= count) return;
+            float* line = table + row * padded_k + first + tile * TILE_CENTERS + thread_class();
+#pragma unroll
+            for (int slot = 0; slot < SLOTS; ++slot) line[slot * CLASSES] = score(slot);
+        });
+}
