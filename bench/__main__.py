@@ -16,7 +16,17 @@ from bench.measure import Line
 from gpukm.backends.cuda.sources import kernel_folder
 from gpukm.backends.select import choose_backend
 
-CPU_SETS = ["same_work", "same_result", "small", "color", "scale", "codebooks", "judging", "shapes"]
+CPU_SETS = [
+    "same_work",
+    "same_result",
+    "small",
+    "color",
+    "scale",
+    "codebooks",
+    "judging",
+    "shapes",
+    "sweep",
+]
 PACKAGES = (
     "numpy",
     "scikit-learn",

@@ -87,7 +87,8 @@ def dbscan(name: str, X: np.ndarray, eps: float) -> Line:
         for jobs in (None, -1)
     ]
     peak = peak_megabytes(lambda: gpukm.DBSCAN(eps).fit(X))
-    note = f"{ours.max() + 1:,} clusters; {np.count_nonzero(ours != rivals[0][0])} labels differ; {peak:.0f} MB"
+    differ = np.count_nonzero(ours != rivals[0][0])
+    note = f"{ours.max() + 1:,} clusters; {differ} labels differ; {peak:.0f} MB"
     work = f"DBSCAN: {name}, {len(X):,} x {X.shape[1]}, eps = {eps}"
     return Line(work, "scikit-learn", seconds, min(own for _, own in rivals), note=note)
 
@@ -102,7 +103,7 @@ def run(options: Namespace) -> Iterator[Line]:
     for kind in (gpukm.KMedoids, gpukm.KMedians):
         seconds = timed(lambda kind=kind: kind(10, random_state=0).fit(table.X))[1]
         yield Line(f"{kind.__name__}: {table.work(10)}", "", seconds, np.nan)
-    moons, halves = make_moons(200_000, noise=0.08, random_state=0)
+    moons, halves = make_moons(200_000, noise=0.06, random_state=0)
     yield spectral("moons", moons[:50_000], halves[:50_000], "arpack")
     yield spectral(
         "blobs", *make_blobs(50_000, 64, centers=10, cluster_std=11, random_state=0), "lobpcg"
@@ -112,7 +113,7 @@ def run(options: Namespace) -> Iterator[Line]:
     short = sentences.X[:50_000, :128]
     yield dbscan(sentences.name, short / np.linalg.norm(short, axis=1, keepdims=True), 0.7)
     for n in (10**5, 10**6):
-        X = make_moons(n, noise=0.08, random_state=0)[0]
+        X = make_moons(n, noise=0.06, random_state=0)[0]
         seconds, peak = (
             timed(lambda X=X: gpukm.DBSCAN(0.5).fit(X))[1],
             peak_megabytes(lambda X=X: gpukm.DBSCAN(0.5).fit(X)),

@@ -5,6 +5,7 @@ the other side, and split while it holds too many pairs. Pairs of core rows that
 change nothing and are left out, which keeps a large `eps` quick.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -21,6 +22,7 @@ Tile = tuple[np.ndarray, np.ndarray | None]  # None: the first set with itself
 NOISE = -1
 VIEW_COLUMNS = 8
 PAIRS_PER_ROW, FEWEST_PAIRS, MOST_PAIRS = 64, 2**16, 2**22
+FIRST_WITNESSES = 32
 CENTER_VALUES = 2**24
 # Pairs with a row that is not yet core wait for the end. With more, the sweep is made again.
 MOST_WAITING = 2**24
@@ -49,7 +51,9 @@ class _Sweep:
         distances = np.array([distances_to(rows, pivot[None])[1] for pivot in pivots])
         return distances if rows.metric == "manhattan" else np.sqrt(distances)
 
-    def pairs(self, quiet_among: Callable[[np.ndarray], np.ndarray]) -> Iterator[Pairs]:
+    def pairs(
+        self, quiet_among: Callable[[np.ndarray], np.ndarray], clusters: "_Clusters | None" = None
+    ) -> Iterator[Pairs]:
         """Each pair in reach, once, but perhaps not those of rows that `quiet_among` marks."""
         tiles: list[Tile] = [(self.members, None)]
         while tiles:
@@ -57,13 +61,33 @@ class _Sweep:
             if second is not None and len(first) and len(second):
                 first = self._near(first, second)
                 second = self._near(second, first) if len(first) else first
-            if not len(first) or (second is not None and not len(second)):
+            others = first if second is None else second
+            if not len(first) or not len(others):
                 continue
             parts = self._without_quiet(first, second, quiet_among)
-            if parts is None and (found := self._found(first, second)) is not None:
-                yield found
-            else:
-                tiles += reversed(self._split(first, second) if parts is None else parts)
+            if parts is None and max(len(first), len(others)) <= self.side:
+                if found := self._found(first, others, PAIRS_PER_ROW * (len(first) + len(others))):
+                    kept = found[0] < found[1] if second is None else slice(None)
+                    yield first.take(found[0][kept]), others.take(found[1][kept])
+                    continue
+                if clusters:
+                    self._probe(first, others, clusters)
+                    parts = self._without_quiet(first, second, quiet_among)
+            tiles += reversed(parts or self._split(first, second))
+
+    def _probe(self, first: np.ndarray, others: np.ndarray, clusters: "_Clusters") -> None:
+        """In a dense tile, a few witnesses are enough to show most rows core and join them."""
+        witnesses = np.random.default_rng(0).permutation(others)
+        wanted = (1.5 * clusters.min_samples + 8) * len(first)
+        count, most = min(FIRST_WITNESSES, len(others)), int(3 * wanted)
+        if most > 2 * MOST_PAIRS:
+            return
+        found = self._found(first, witnesses[:count], most)
+        if found and len(found[0]) < wanted:
+            count = int(count * wanted / (len(found[0]) + 1))
+            found = self._found(first, witnesses[:count], most) if 2 * count < len(others) else None
+        if found:
+            clusters.witness(first, found[0], witnesses.take(found[1]))
 
     def _near(self, numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
         for line in self.view:
@@ -88,17 +112,10 @@ class _Sweep:
             return None
         return [(first[~own], second), (first[own], second[~theirs])]
 
-    def _found(self, first: np.ndarray, second: np.ndarray | None) -> Pairs | None:
-        others = first if second is None else second
-        if max(len(first), len(others)) > self.side:
-            return None
-        most = min(max(PAIRS_PER_ROW * (len(first) + len(others)), FEWEST_PAIRS), MOST_PAIRS)
-        centers = self.rows.as_centers(others)
-        found = self.rows.subset(first, None).pairs_within(centers, self.reach, most)
-        if found is None:
-            return None
-        kept = found[0] < found[1] if second is None else slice(None)
-        return first.take(found[0][kept]), others.take(found[1][kept])
+    def _found(self, first: np.ndarray, others: np.ndarray, most: int) -> Pairs | None:
+        """As places in the two."""
+        centers, most = self.rows.as_centers(others), min(max(most, FEWEST_PAIRS), MOST_PAIRS)
+        return self.rows.subset(first, None).pairs_within(centers, self.reach, most)
 
     def _split(self, first: np.ndarray, second: np.ndarray | None) -> list[Tile]:
         if second is not None and len(second) > len(first):
@@ -124,7 +141,13 @@ class _Clusters:
         for own, other in ((first, second), (second, first)):
             np.add.at(self.totals, own, self.weights.take(other))
         for own in (first, second):
-            self.is_core[own] = self.totals.take(own) >= self.min_samples
+            self.is_core[own[self.totals.take(own) >= self.min_samples]] = True
+
+    def witness(self, numbers: np.ndarray, places: np.ndarray, neighbors: np.ndarray) -> None:
+        """Takes in pairs that may come again, and so must not be counted."""
+        totals = np.bincount(places, self.weights.take(neighbors), len(numbers))
+        self.is_core[numbers[totals >= self.min_samples]] = True
+        self.join(numbers.take(places), neighbors)
 
     def roots(self, numbers: np.ndarray) -> np.ndarray:
         roots = self.parents.take(numbers)
@@ -159,14 +182,18 @@ def dbscan(rows: Block, eps: float, min_samples: int) -> tuple[np.ndarray, np.nd
     sweep = _Sweep(rows, eps)
     clusters = _Clusters(np.ones(rows.n) if rows.weights is None else rows.weights, min_samples)
     waiting: list[Pairs] = []
-    waited, is_core = 0, clusters.is_core
-    for pairs in sweep.pairs(clusters.largest_among):
+    is_core, is_whole, room = clusters.is_core, True, MOST_WAITING // 8
+    for pairs in sweep.pairs(clusters.largest_among, clusters):
         clusters.count(*pairs)
-        waiting.append(clusters.join(*pairs))
-        if (waited := waited + len(waiting[-1][0])) > MOST_WAITING:
-            waiting.clear()
-    is_whole = waited <= MOST_WAITING
-    for pairs in waiting if is_whole else sweep.pairs(clusters.largest_among):
+        unsettled = clusters.join(*pairs)
+        if not is_whole:
+            continue
+        waiting.append(unsettled)
+        if (room := room - len(unsettled[0])) < 0:
+            waiting = [own for own in itertools.starmap(clusters.join, waiting) if len(own[0])]
+            left = sum(len(own[0]) for own in waiting)
+            is_whole, room = left < MOST_WAITING // 2, max(left, MOST_WAITING // 8)
+    for pairs in waiting if is_whole else sweep.pairs(clusters.largest_among, clusters):
         clusters.join(*pairs)
 
     # A border row goes to the first cluster that reaches it.

@@ -1,6 +1,6 @@
 """k-medoids: swaps on all rows or a sample, and moves to the rows nearest each cluster's middle."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from gpukm.backends.metric import centers_from_sums, reported_distances
 from gpukm.backends.protocol import Block, Rows
 
 FEWEST_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER, MOST_SAMPLE_ROWS = 6000, 16, 20_000
-TABLE_ENTRIES, FEWEST_TABLES = 2**20, 8
+TABLE_ENTRIES, FEWEST_TABLES = 2**21, 8
+# After the first pass, only the candidates that came nearest to a gain are tried again.
+FEWEST_CANDIDATES, CANDIDATES_PER_CLUSTER = 500, 10
 LEAST_GAIN = 5e-4  # of a pass
 MIDDLE_ROWS, MIDDLE_ROUNDS = 4, 8
 
@@ -81,18 +83,26 @@ def _recentered(rows: Block, medoids: np.ndarray) -> np.ndarray:
 
 
 class _Standing(NamedTuple):
+    """Arrays have a line for each row's nearest medoid and, unless k is 1, one for the next."""
+
     medoids: np.ndarray
     labels: np.ndarray
-    first: np.ndarray  # each row's distance to its medoid
-    second: np.ndarray  # and to the next nearest
+    distances: np.ndarray
     cost: float
 
 
-def _standing(rows: Block, medoids: np.ndarray) -> _Standing:
-    squared, found = rows.nearest_few(rows.take(medoids), min(2, len(medoids)))
-    first, *rest = reported_distances(squared, rows.metric).T
-    second = rest[0] if rest else np.full(rows.n, np.inf)
-    return _Standing(medoids, found[:, 0], first, second, float(first @ _weights(rows)))
+def _standing(
+    rows: Block, medoids: np.ndarray, earlier: _Standing | None = None, changed: Any = slice(None)
+) -> _Standing:
+    """Only the `changed` rows are searched afresh."""
+    count = min(2, len(medoids))
+    labels, distances = np.empty((count, rows.n), np.int32), np.empty((count, rows.n))
+    if earlier:
+        labels[:], distances[:] = earlier.labels, earlier.distances
+    searched = rows.subset(changed, None) if earlier else rows
+    squared, found = searched.nearest_few(rows.as_centers(medoids), count)
+    labels[:, changed], distances[:, changed] = found.T, reported_distances(squared, rows.metric).T
+    return _Standing(medoids, labels, distances, float(distances[0] @ _weights(rows)))
 
 
 def _swapped(
@@ -101,17 +111,21 @@ def _swapped(
     """As in FasterPAM, one column of distances prices a candidate's swap with every medoid."""
     now, passes = _standing(rows, medoids), 0
     candidates = rng.permutation(np.flatnonzero(_weights(rows)))
-    tables = max(rows.n * len(candidates) // TABLE_ENTRIES, FEWEST_TABLES)
     while passes < max_iter and now.cost > 0:
-        before, passes = now.cost, passes + 1
+        before, passes, prospects = now.cost, passes + 1, []
+        tables = max(rows.n * len(candidates) // TABLE_ENTRIES, FEWEST_TABLES)
         for own in np.array_split(candidates, min(tables, len(candidates))):
-            table = rows.backend.to_host(rows.distances(rows.take(own), np.dtype(np.float64)))
-            while len(own) and (changes := _changes(rows, now, table)).min() < -1e-9 * now.cost:
-                now, earlier = _best_swaps(rows, now, own, changes), now
+            table = rows.backend.to_host(rows.distances(rows.take(own), rows.center_dtype))
+            prospects.append((changes := _changes(rows, now, table)).min(axis=0))
+            while len(own) and changes.min() < 0:
+                now, earlier = _best_swaps(rows, now, own, table, changes), now
                 is_promising = (changes.min(axis=0) < 0) & (now is not earlier)
                 own, table = own[is_promising], table[:, is_promising]
+                changes = _changes(rows, now, table)
         if now.cost >= before * (1 - LEAST_GAIN):
             break
+        kept = max(FEWEST_CANDIDATES, CANDIDATES_PER_CLUSTER * len(medoids))
+        candidates = candidates[np.sort(np.concatenate(prospects).argsort(stable=True)[:kept])]
     return now.medoids, passes
 
 
@@ -119,28 +133,35 @@ def _changes(rows: Block, now: _Standing, table: np.ndarray) -> np.ndarray:
     """Shape (k, candidates): how the cost changes if the candidate takes the medoid's place."""
     from scipy.sparse import csc_array
 
-    shape = len(now.medoids), rows.n
-    membership = csc_array((_weights(rows), now.labels, np.arange(rows.n + 1)), shape=shape)
-    if_kept, if_removed = (
-        membership @ np.minimum(table, own[:, None]) for own in (now.first, now.second)
-    )
-    return if_removed - if_kept + (if_kept.sum(axis=0) - now.cost)
+    shape, weights = (len(now.medoids), rows.n), _weights(rows)
+    shares = (weights / weights.max()).astype(table.dtype)
+    membership = csc_array((shares, now.labels[0], np.arange(rows.n + 1)), shape=shape)
+    first, *second = now.distances.astype(table.dtype)[:, :, None]
+    kept = np.minimum(table, first)
+    losses = np.minimum(table, second[0] if second else np.inf)
+    losses -= kept
+    kept -= first
+    return (membership @ losses + shares @ kept) * weights.max()
 
 
 def _best_swaps(
-    rows: Block, now: _Standing, candidates: np.ndarray, changes: np.ndarray
+    rows: Block, now: _Standing, candidates: np.ndarray, table: np.ndarray, changes: np.ndarray
 ) -> _Standing:
     """Makes swaps in different clusters at once, or only the best if they interfere."""
     replaced, gains = changes.argmin(axis=0), -changes.min(axis=0)
     swaps: list[int] = []
     touched: set[int] = set()
     for place in np.argsort(-gains, stable=True)[: np.count_nonzero(gains > 0)].tolist():
-        if touched.isdisjoint(clusters := {replaced[place], now.labels[candidates[place]]}):
+        if touched.isdisjoint(clusters := {replaced[place], now.labels[0, candidates[place]]}):
             swaps.append(place)
             touched |= clusters
     for tried in (swaps, swaps[:1])[: len(swaps)]:
         medoids = now.medoids.copy()
         medoids[replaced[tried]] = candidates[tried]
-        if (trial := _standing(rows, medoids)).cost < now.cost - gains[swaps[0]] / 2:
+        is_changed = np.isin(now.labels, replaced[tried]).any(axis=0)
+        is_changed |= table[:, tried].min(axis=1) <= now.distances[-1] * (1 + 1e-4)
+        if (
+            trial := _standing(rows, medoids, now, np.flatnonzero(is_changed))
+        ).cost < now.cost - gains[swaps[0]] / 2:
             return trial
     return now

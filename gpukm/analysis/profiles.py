@@ -20,6 +20,7 @@ from gpukm.estimators.centers import CenterEstimator
 from gpukm.estimators.kprototypes import KPrototypes
 
 SAMPLE_VALUES = 2**22
+MARKED = 0.25  # standard deviations
 TINY_SHARE = 0.05  # of the mean size
 NEAR_IDENTICAL = 0.1  # of the usual distance from a row to its centre
 # A feature dominates once its share of the variance is this far along from an even share to all.
@@ -86,8 +87,13 @@ def headline(cluster: Cluster) -> str:
             return f"{'high' if feature.score > 0 else 'low'} {feature.column}"
         return f"{'often' if feature.score > 0 else 'seldom'} {feature_name(feature)}"
 
-    marked = [phrase(feature) for feature in cluster.features[:3] if abs(feature.score) >= 0.25]
-    return ", ".join(marked) or ("near the average" if cluster.size else "no rows")
+    marked: dict[str, str] = {}
+    for feature in cluster.features:
+        if abs(feature.score) >= MARKED:
+            marked.setdefault(feature.column, phrase(feature))
+    return ", ".join(list(marked.values())[:3]) or (
+        "near the average" if cluster.size else "no rows"
+    )
 
 
 def feature_name(feature: Feature) -> str:
