@@ -7,8 +7,10 @@ import timeit
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import numpy as np
@@ -59,7 +61,8 @@ def rows(n: int, d: int) -> np.ndarray:
 
 
 def seconds(call: Call) -> float:
-    time = timed(call, 0.7)[1]
+    sleep(0.15)  # the threads of the call before spin for a while
+    time = timed(call, 0.5)[1]
     count = int(0.02 / time)
     return min(timeit.repeat(call, number=count, repeat=5)) / count if count > 2 else time
 
@@ -81,7 +84,8 @@ def fits() -> Iterator[Line]:
         X, shape = rows(n, d), f"{n:,} x {d:,}, k = {k:,}"
         yield fit(f"KMeans.fit: {shape}", X, "KMeans", k)
         yield fit(f"20 Lloyd iterations: {shape}", X, "KMeans", k, init=X[:k], max_iter=20, tol=0)
-        yield fit(f"MiniBatchKMeans.fit: {shape}", X, "MiniBatchKMeans", k)
+        if n <= 10**6:  # each of scikit-learn's steps takes time in proportion to n
+            yield fit(f"MiniBatchKMeans.fit: {shape}", X, "MiniBatchKMeans", k)
         ours, theirs = (
             lambda own=own, X=X, k=k: own.kmeans_plusplus(X, k, random_state=0)
             for own in (gpukm, cluster)
@@ -140,10 +144,7 @@ def judging() -> Iterator[Line]:
         )
         yield race(f"{name}: {n:,} x {d:,}, k = {k:,}", ours, {"scikit-learn": theirs})
     for n, d, eps in [(1000, 2, 0.1), (10**5, 3, 0.05), (30_000, 6, 0.4), (20_000, 16, 1.2)]:
-        ours, theirs = (
-            lambda own=own, eps=eps, X=rows(n, d): own.DBSCAN(eps).fit(X)
-            for own in (gpukm, cluster)
-        )
+        ours, theirs = (partial(own.DBSCAN(eps).fit, rows(n, d)) for own in (gpukm, cluster))
         yield race(f"DBSCAN: {n:,} x {d}", ours, {"scikit-learn": theirs})
     for n, d in [(500, 2), (5000, 10)]:
         ours, theirs = (

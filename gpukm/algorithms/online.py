@@ -17,6 +17,8 @@ from gpukm.backends.protocol import Rows, Trainer
 
 # The batch of step t counts in proportion to t to this power, so early mistakes fade.
 RECENCY = 2
+# Each pass deals the same batches, so their error would creep down for ever.
+LEAST_IMPROVEMENT = 1e-3
 ROWS_PER_CLUSTER_BEFORE_REASSIGNING = 10
 
 
@@ -57,8 +59,9 @@ class _Plateau:
         self.level = (
             error if math.isnan(self.level) else self.level + self.smoothing * (error - self.level)
         )
-        self.waited = 0 if self.level < self.lowest else self.waited + 1
-        self.lowest = min(self.lowest, self.level)
+        self.waited = self.waited + 1
+        if self.level < self.lowest * (1 - LEAST_IMPROVEMENT):
+            self.lowest, self.waited = self.level, 0
 
 
 def train(

@@ -1,6 +1,7 @@
 """Other libraries' arrays. Neither torch nor CuPy is imported unless the caller has done so."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,12 @@ def element_of(array: Any) -> str:
     """The element type's name, spelled as NumPy would."""
     if is_torch(array):
         return str(array.dtype).removeprefix("torch.")
-    return "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
+    return _name_of(array.dtype)
+
+
+@cache  # NumPy works a name out afresh each time
+def _name_of(dtype: np.dtype) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
 def center_dtype_for(element: str) -> np.dtype:

@@ -33,7 +33,7 @@ class MiniBatchKMeans(CenterEstimator):
     tol : float, default=0.0
         Stop once a step shifts the centres by no more than this times the mean column variance.
     max_no_improvement : int or None, default=10
-        Stop after this many steps with no new low in the smoothed batch inertia.
+        Stop after this many steps without a fall of 0.1% in the smoothed batch inertia.
     init_size : int, optional
         About how many rows to seed on: by default, three times `batch_size` or `n_clusters`.
     n_init : int or "auto", default="auto"

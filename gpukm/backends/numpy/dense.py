@@ -56,10 +56,11 @@ class DenseTiles:
             return None
         if rows.itemsize == 2:  # NumPy compares float16 one value at a time
             rows = rows.astype(np.float32)
-        if float(rows.min()) >= -LARGEST_VALUE and float(rows.max()) <= LARGEST_VALUE:
+        flat = rows.ravel("K")
+        if float(flat @ flat) < LARGEST_VALUE**2:  # one quick pass settles nearly all tiles
             return None
-        good = np.abs(rows, dtype=np.float64) <= LARGEST_VALUE
-        return tile.start + int(good.all(axis=1).argmin())
+        good = (np.abs(rows, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
+        return None if good.all() else tile.start + int(good.argmin())
 
     def moments(self) -> tuple[np.ndarray, float]:
         """The column means, and the mean squared distance from them."""
@@ -89,6 +90,8 @@ class DenseTiles:
         With `exact`, they are summed in the order that defines the nearest centre.
         """
         result = np.empty(len(labels))
+        if len(labels) > 4 * len(centers):  # NumPy is slow to subtract across types
+            centers = centers.astype(np.float64, copy=False)
 
         def measure(tile: slice) -> None:
             gaps = self.dense(tile if index is None else index[tile])

@@ -21,7 +21,7 @@ FEW_VALUES = 2**14
 class NumpyLloyd:
     def __init__(self, rows: "NumpyRows", centers: np.ndarray, stride: float) -> None:
         self._rows, self._centers, self._stride = rows, centers, stride
-        self._labelling = Labelling(rows.tiles, centers)
+        self._labelling = Labelling(rows.tiles, centers, rows.prepared(centers))
         self.labels = self._labelling.labels
         self._explained = np.zeros(len(centers))
         self._steps: list[LloydStep] = []
@@ -53,8 +53,9 @@ class NumpyLloyd:
         is_touched = np.zeros(len(self._centers), bool)
         is_touched[before] = is_touched[after] = True
         touched, place = np.flatnonzero(is_touched), np.cumsum(is_touched) - 1
-        gone = self._sum(changed, place[before], len(touched))
-        sums = self._sum(changed, place[after], len(touched))
+        places = np.concatenate([place[before], place[after] + len(touched)])
+        both = self._sum(np.concatenate([changed, changed]), places, 2 * len(touched))
+        gone, sums = both[: len(touched)], both[len(touched) :]
         sums += self._sums[touched]
         sums -= gone
         subtracted = self._subtracted[touched] + np.abs(gone)

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.prepared import scorer_for_one_use
 from gpukm.backends.numpy.scoring import Scorer
-from gpukm.backends.numpy.search import CENTERS_PER_TILE, tile_rows
-from gpukm.backends.numpy.threads import map_tiles
+from gpukm.backends.numpy.search import NEAR_TIE, centers_per_tile, tile_rows
+from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 Found = tuple[np.ndarray, np.ndarray]
 
 TREE_COLUMNS, TREE_ROWS = 8, 2**14
-# Distances closer than this, relatively, could be ordered otherwise by another order of adding.
-NEAR_TIE = 2.0**-30
 HELD_CANDIDATES = 2**20
 PROBED_ROWS = 16, 256
 
@@ -35,7 +34,7 @@ def nearest_few(
     distances, indices = np.empty((tiles.n, wanted)), np.empty((tiles.n, wanted), np.int32)
     if suits_tree(tiles) and offsets is None and min(k // wanted, tiles.n) >= 8 * 2**tiles.d:
         left = _ask_tree(tiles, centers, distances, indices)
-    scorers = [tiles.scorer(centers)]
+    scorers = [scorer_for_one_use(tiles, centers)]
 
     def search(tile: slice) -> None:
         index = left[tile]
@@ -46,7 +45,10 @@ def nearest_few(
         assert found
         distances[index], indices[index] = found
 
-    map_tiles(search, len(left), tile_rows(k, tiles.width + 8 * wanted))
+    size = min(
+        tile_rows(k, tiles.width + 8 * wanted), shared_out(len(left), k * (tiles.width + 24))
+    )
+    map_tiles(search, len(left), size)
     return distances, indices
 
 
@@ -81,7 +83,7 @@ def _ranked(
     """
     rows, k, count = scorer.pack(tiles.read(index)), len(centers), len(index)
     groups = min(k, max(4 * wanted, 64))
-    step = -(-CENTERS_PER_TILE // groups) * groups
+    step = -(-centers_per_tile(count) // groups) * groups
     bests: np.ndarray = np.full((count, groups), np.inf, scorer.dtype)
     slack = scorer.slack
     if offsets is not None:

@@ -3,9 +3,12 @@
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.prepared import PreparedRows
 from gpukm.backends.numpy.search import Search, bound, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
+# Below this many multiply-adds a pass, bounds cost more than they save.
+PRUNING_WORK = 2**22
 # Bounds are tested on this many rows at a time.
 BOUND_ROWS = 2**17
 # Scoring only the centres that moved pays when the product dominates and enough stood still.
@@ -16,11 +19,15 @@ FEW_MOVED = 0.8
 class Labelling:
     """Exact labels, with bounds on each row's distance to its own centre and to any other."""
 
-    def __init__(self, tiles: DenseTiles, centers: np.ndarray) -> None:
-        self.tiles, self.centers = tiles, centers
+    def __init__(
+        self, tiles: DenseTiles, centers: np.ndarray, prepared: PreparedRows | None
+    ) -> None:
+        self.tiles, self.centers, self.prepared = tiles, centers, prepared
         self.labels = np.empty(tiles.n, np.int32)
         self.upper, self.others = np.empty(tiles.n), np.empty(tiles.n)
-        Search(tiles, centers).label(None, self.labels, (self.upper, self.others))
+        self.prunes = tiles.n * (len(centers) + 8) * (tiles.width + 24) > PRUNING_WORK
+        bounds = (self.upper, self.others) if self.prunes else None
+        Search(tiles, centers, prepared).label(None, self.labels, bounds)
 
     def follow(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Relabel for new centres. Returns the rows that changed, and their earlier labels."""
@@ -29,14 +36,19 @@ class Labelling:
         previous, self.centers = self.centers, centers
         if not len(moved):
             return moved, self.labels[:0]
-        search, n = Search(self.tiles, centers), self.tiles.n
+        search, n = Search(self.tiles, centers, self.prepared), self.tiles.n
+        if not self.prunes:
+            before = self.labels.copy()
+            search.label(None, self.labels)
+            changed = (before != self.labels).nonzero()[0]
+            return changed, before[changed]
         is_heavy = len(centers) * self.tiles.width >= HEAVY_PRODUCT
         if is_heavy and len(moved) <= FEW_MOVED * len(centers):
             unsettled = self._unsettled_by_moved(search, moved, has_moved)
         else:
             unsettled = self._unsettled_by_drift(np.subtract(centers, previous, dtype=np.float64))
         before = self.labels.take(unsettled)
-        everything = len(unsettled) > 0.8 * n  # cheaper than gathering most rows
+        everything = len(unsettled) > 0.6 * n  # cheaper than gathering most rows
         search.label(None if everything else unsettled, self.labels, (self.upper, self.others))
         changed = np.flatnonzero(before != self.labels.take(unsettled))
         return unsettled[changed], before[changed]
@@ -64,7 +76,7 @@ class Labelling:
         scorer = search.scorer.restricted(moved)
 
         def test(tile: slice) -> np.ndarray:
-            found = bound(scorer, scorer.pack(self.tiles.read(tile)))
+            found = bound(scorer, search.packed(tile))
             labels, upper, others = self.labels[tile], self.upper[tile], self.others[tile]
             own_moved = has_moved[labels]
             own_leads = moved[found.labels] == labels

@@ -1,7 +1,8 @@
 """The NumPy backend and its rows."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.lloyd import NumpyLloyd
 from gpukm.backends.numpy.manhattan import ManhattanTiles
 from gpukm.backends.numpy.pixels import NumpyPixels
-from gpukm.backends.numpy.search import Search
+from gpukm.backends.numpy.prepared import PreparedRows, scorer_for_one_use
+from gpukm.backends.numpy.search import nearest
 from gpukm.backends.numpy.seeding import NumpyPotential
 from gpukm.backends.numpy.sparse import SparseTiles
 from gpukm.backends.numpy.stack import NumpyStack
@@ -24,6 +26,8 @@ from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.numpy.training import NumpyTrainer
 from gpukm.backends.one_block import OneBlock
 from gpukm.backends.protocol import Backend, Spread, Start
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class NumpyBackend:
@@ -54,7 +58,10 @@ class NumpyBackend:
     def usable_bytes(self) -> int:
         import psutil
 
-        return psutil.virtual_memory().available // 2
+        available = psutil.virtual_memory().available
+        with suppress(OSError, ValueError):  # no container, or one whose limit is "max"
+            available = min(available, int(CONTAINER_LIMIT.read_text()))
+        return available // 2
 
     def load_pixels(self, frames: Any) -> NumpyPixels:
         return NumpyPixels(as_numpy(frames))
@@ -74,9 +81,10 @@ class NumpyRows(OneBlock):
         self.n, self.d, self.width = tiles.n, tiles.d, tiles.width
         self.center_dtype = center_dtype_for(element_of(tiles.matrix))
         self._spread: Spread | None = None
+        self._prepared: list[PreparedRows | None] = []
 
     def close(self) -> None:
-        del self.tiles
+        del self.tiles, self._prepared
 
     def first_bad_row(self) -> int | None:
         found = map_tiles(self.tiles.first_bad_row, self.n, 2**19 // self.tiles.width)
@@ -95,6 +103,13 @@ class NumpyRows(OneBlock):
             self._spread = Spread(mean, max(scatter, 0.0) / self.d)
         return self._spread
 
+    def prepared(self, centers: np.ndarray) -> PreparedRows | None:
+        """For Lloyd, which scores the rows many times."""
+        if not self._prepared:
+            self._prepared.append(PreparedRows.of(self.tiles, self.spread()))
+        is_rounded = centers.dtype == np.float32 or self.tiles.affine is not None
+        return self._prepared[0] if is_rounded or self.center_dtype == np.float64 else None
+
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self.tiles.dense(indices)
 
@@ -109,9 +124,7 @@ class NumpyRows(OneBlock):
         return NumpyRows(self.backend, tiles, weights, self.metric)
 
     def nearest(self, centers: np.ndarray) -> np.ndarray:
-        labels = np.empty(self.n, np.int32)
-        Search(self.tiles, centers).label(None, labels)
-        return labels
+        return nearest(self.tiles, centers)
 
     def residuals(self, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return self.tiles.pair_distances(None, centers, labels)
@@ -123,7 +136,7 @@ class NumpyRows(OneBlock):
         return sums_by_label(self.tiles, None, labels, self.weights, k)
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        scorer = self.tiles.scorer(centers, np.float64)
+        scorer = scorer_for_one_use(self.tiles, centers, np.float64)
         tolerance = 2.0**-24 if dtype == np.float32 else 2.0**-32
         result = np.empty((self.n, len(centers)), dtype)
 
@@ -132,7 +145,7 @@ class NumpyRows(OneBlock):
             self.tiles.with_right_angles(squared, tile)
             result[tile] = reported_distances(squared, self.metric, scorer.unit)
 
-        map_tiles(fill, self.n, max(16, 2**19 // (len(centers) + self.tiles.width)))
+        map_tiles(fill, self.n, max(128, 2**19 // (len(centers) + self.tiles.width)))
         return result
 
     def nearest_few(

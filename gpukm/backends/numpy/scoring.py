@@ -28,18 +28,21 @@ class Packed(NamedTuple):
 class Scorer:
     """Centres ready to score dense rows in one precision. Distances are in units of `unit`."""
 
-    def __init__(self, centers: np.ndarray, dtype: type = np.float32) -> None:
+    def __init__(
+        self,
+        centers: np.ndarray,
+        dtype: type = np.float32,
+        frame: tuple[np.ndarray, float] | None = None,
+    ) -> None:
+        """`frame` is the origin and scale of rows that are packed already."""
         self.dtype = dtype
         self.by_center = False  # whether scores lie centre by centre, however many there are
-        self.origin = centers.mean(axis=0, dtype=np.float64).astype(centers.dtype)
-        self.scale = scale_for(
-            np.maximum(centers.max(0) - self.origin, self.origin - centers.min(0))
-        )
+        self.origin, self.scale = frame or _frame_around(centers)
         self.unit = self.scale**-2
         self.error = relative_error(centers.shape[1], dtype)
         # A column of ones lets the product add each centre's floor, but makes the rows slower to
         # write. With fewer centres than columns, adding the floor afterwards is cheaper.
-        self.ones_column = len(centers) > centers.shape[1]
+        self.ones_column = frame is not None or len(centers) > centers.shape[1]
         self._origins = self.origin[None]
         self.matrix, self.floor, self.slack = self.pack(centers)
         self.matrix *= -2
@@ -83,6 +86,12 @@ class Scorer:
         return part
 
 
+def _frame_around(centers: np.ndarray) -> tuple[np.ndarray, float]:
+    sample = centers[:: max(1, len(centers) // 64)]
+    origin = (sample.sum(axis=0, dtype=np.float64) / len(sample)).astype(centers.dtype)
+    return origin, scale_for(np.abs(sample - origin))
+
+
 def relative_error(d: int, dtype: type) -> float:
     """A vector's margin, as a share of its squared length."""
     roundings = (3 if dtype is np.float32 else 5) * d + 24
@@ -105,7 +114,12 @@ def shift_and_scale(rows: np.ndarray, origin: np.ndarray, scale: float, out: np.
         np.subtract(*arguments, dtype=np.result_type(*arguments))
     else:
         np.multiply(np.subtract(*arguments[:2], dtype=np.float64), scale, out=arguments[2])
-    return np.einsum("ij,ij->i", out, out)
+    return squared_lengths(out)
+
+
+def squared_lengths(rows: np.ndarray) -> np.ndarray:
+    is_long = rows.shape[1] > 4 * FEW_COLUMNS and rows.strides[1] == rows.itemsize
+    return np.vecdot(rows, rows) if is_long else np.einsum("ij,ij->i", rows, rows)
 
 
 def scale_for(extents: np.ndarray) -> float:

@@ -6,13 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy.dense import DenseTiles, Index
-from gpukm.backends.numpy.scoring import Packed, Scorer, two_lowest
-from gpukm.backends.numpy.threads import map_tiles
+from gpukm.backends.numpy.prepared import PreparedRows, is_plain, scorer_for_one_use
+from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
+from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 CENTERS_PER_TILE = 2048
 # With more candidates than this per doubtful row, a float64 product is the cheaper next step.
 MANY_CANDIDATES = 8
+# Distances closer than this, relatively, could be ordered otherwise by another order of adding.
+NEAR_TIE = 2.0**-30
+FEW_DIFFERENCES = 2**13  # are quicker to take than to filter
 
 
 class Bounds(NamedTuple):
@@ -26,16 +31,32 @@ class Bounds(NamedTuple):
 
 def tile_rows(k: int, width: int) -> int:
     """Rows in a scored tile: enough to keep BLAS and threads at speed, few enough for the cache."""
-    return min(32_000, max(16, 2**21 // (min(k, CENTERS_PER_TILE) + width)))
+    return min(
+        max(32_000, 2**19 // (k + width)), max(16, 2**21 // (min(k, CENTERS_PER_TILE) + width))
+    )
+
+
+def centers_per_tile(rows: int) -> int:
+    return max(CENTERS_PER_TILE, 2**19 // rows)
+
+
+def nearest(tiles: DenseTiles, centers: np.ndarray) -> np.ndarray:
+    if tiles.n * centers.size <= FEW_DIFFERENCES and is_plain(tiles) and tiles.affine is None:
+        gaps = np.subtract(tiles.read(slice(None))[:, None], centers, dtype=np.float64)
+        squared = ordered_sum(np.square(gaps, out=gaps).reshape(-1, tiles.d))
+        return squared.reshape(tiles.n, -1).argmin(axis=1).astype(np.int32)
+    labels = np.empty(tiles.n, np.int32)
+    Search(tiles, centers).label(None, labels)
+    return labels
 
 
 def best_two(
-    scores_of: Callable[[slice], np.ndarray], k: int
+    scores_of: Callable[[slice], np.ndarray], k: int, step: int = CENTERS_PER_TILE
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `two_lowest`, asking for the scores of one tile of centres at a time."""
-    labels, best, second = two_lowest(scores_of(slice(0, CENTERS_PER_TILE)))
-    for start in range(CENTERS_PER_TILE, k, CENTERS_PER_TILE):
-        scores = scores_of(slice(start, start + CENTERS_PER_TILE))
+    labels, best, second = two_lowest(scores_of(slice(0, step)))
+    for start in range(step, k, step):
+        scores = scores_of(slice(start, start + step))
         part_labels, part_best, part_second = two_lowest(scores)
         second = np.minimum(np.minimum(second, part_second), np.maximum(best, part_best))
         labels = np.where(part_best < best, part_labels + start, labels)
@@ -45,7 +66,9 @@ def best_two(
 
 def bound(scorer: Scorer, rows: Packed) -> Bounds:
     """Score one tile of rows against every centre of `scorer`."""
-    labels, best, second = best_two(partial(scorer.scores, rows), len(scorer.slack))
+    labels, best, second = best_two(
+        partial(scorer.scores, rows), len(scorer.slack), centers_per_tile(len(rows.floor))
+    )
     best += rows.floor
     second += rows.floor
     return Bounds(labels, best, best + rows.slack + scorer.slack.take(labels), second)
@@ -54,10 +77,17 @@ def bound(scorer: Scorer, rows: Packed) -> Bounds:
 class Search:
     """Finds the nearest of `centers`, for any rows of `tiles`."""
 
-    def __init__(self, tiles: DenseTiles, centers: np.ndarray) -> None:
-        self.tiles, self.centers = tiles, centers
-        self.scorer = tiles.scorer(centers)
+    def __init__(
+        self, tiles: DenseTiles, centers: np.ndarray, prepared: PreparedRows | None = None
+    ) -> None:
+        self.tiles, self.centers, self.prepared = tiles, centers, prepared
+        self.scorer = prepared.scorer(centers) if prepared else scorer_for_one_use(tiles, centers)
         self.tile_rows = tile_rows(len(centers), tiles.width)
+
+    def packed(self, index: Index) -> Packed:
+        if self.prepared:
+            return self.prepared.packed(index)
+        return self.scorer.pack(self.tiles.read(index))
 
     @cached_property
     def fine_scorer(self) -> Scorer:
@@ -77,7 +107,7 @@ class Search:
 
         def filter_tile(tile: slice) -> np.ndarray:
             rows: Index = tile if index is None else index[tile]
-            found = bound(self.scorer, self.scorer.pack(self.tiles.read(rows)))
+            found = bound(self.scorer, self.packed(rows))
             doubtful = np.flatnonzero(~(found.others > found.upper))  # overflow gives NaN: doubt
             labels[rows] = found.labels.astype(np.int32)  # a scatter that converts is slow
             if bounds is not None:
@@ -91,8 +121,10 @@ class Search:
 
         count = self.tiles.n if index is None else len(index)
         if count:
-            doubtful = np.concatenate(map_tiles(filter_tile, count, self.tile_rows))
-            map_tiles(recheck_tile, len(doubtful), 2**18 // (len(self.centers) + self.tiles.width))
+            k, width = len(self.centers), self.tiles.width
+            size = min(self.tile_rows, shared_out(count, (k + 16) * (width + 24)))
+            if len(doubtful := np.concatenate(map_tiles(filter_tile, count, size))):
+                map_tiles(recheck_tile, len(doubtful), 2**18 // (k + width))
 
     def length(self, squared: np.ndarray) -> np.ndarray:
         """A bound in the scorer's unit as a true distance. NaN, from below zero, settles no row."""
@@ -102,16 +134,27 @@ class Search:
     def recheck(self, index: np.ndarray) -> np.ndarray:
         """Labels from direct float64 distances to every centre that could be the nearest."""
         rows = self.tiles.read(index)
-        possible = _candidates(self.scorer, rows)
-        if np.count_nonzero(possible) > MANY_CANDIDATES * len(index) and not self.tiles.is_sparse:
+        possible = np.ones((len(index), len(self.centers)), bool)
+        if possible.size * self.tiles.d > FEW_DIFFERENCES:
+            possible = _candidates(self.scorer, rows)
+        count = np.count_nonzero(possible)
+        is_dear = count > MANY_CANDIDATES * len(index) and count * self.tiles.d > FEW_DIFFERENCES
+        if is_dear and not self.tiles.is_sparse:
             possible = _candidates(self.fine_scorer, rows)
         if self.tiles.affine is not None:  # a row with no direction ties everywhere
             possible[self.tiles.affine[index, 1] == 0] = False
         places, centers = np.nonzero(possible)
         distances = np.full(possible.shape, np.inf)
+        is_long = self.tiles.d > FEW_COLUMNS and not self.tiles.is_sparse
         distances[places, centers] = self.tiles.pair_distances(
-            index[places], self.centers, centers, exact=True
+            index[places], self.centers, centers, exact=not is_long
         )
+        if is_long:  # adding in order is slow, and only matters in a near tie
+            is_near = distances <= distances.min(axis=1, keepdims=True) * (1 + NEAR_TIE)
+            places, centers = np.nonzero(is_near & (is_near.sum(axis=1, keepdims=True) > 1))
+            distances[places, centers] = self.tiles.pair_distances(
+                index[places], self.centers, centers, exact=True
+            )
         return distances.argmin(axis=1)
 
 

@@ -26,7 +26,7 @@ class NumpyPotential:
     def lower(self, seeds: np.ndarray) -> float:
         tiles = self._rows.tiles
         search = Search(tiles, self._rows.as_centers(seeds))
-        scorer = search.scorer
+        scorer = tiles.scorer(search.centers)
 
         def lower_tile(tile: slice) -> np.ndarray:
             found = bound(scorer, scorer.pack(tiles.read(tile)))

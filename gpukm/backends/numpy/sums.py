@@ -12,6 +12,8 @@ from gpukm.backends.numpy.threads import map_tiles
 FEW_CLUSTERS = 16
 # Up to this many columns, one bincount for each beats any matrix product.
 BINCOUNT_COLUMNS = 4
+# Up to this many values, one bincount of them all has the least overhead.
+BINCOUNT_VALUES = 2**14
 
 
 def sums_by_label(
@@ -28,6 +30,12 @@ def sums_by_label(
     """
     sums: np.ndarray = np.zeros((k, tiles.d + 1), dtype)
     sums[:, -1] = np.bincount(labels, weights, k)
+    if 0 < len(labels) * tiles.d <= BINCOUNT_VALUES and not tiles.is_sparse:
+        rows = tiles.read(slice(0, tiles.n) if index is None else index)
+        cells = (labels * np.intp(tiles.d))[:, None] + np.arange(tiles.d)
+        terms = rows if weights is None else rows * weights[:, None]
+        sums[:, :-1] = np.bincount(cells.ravel(), terms.ravel(), k * tiles.d).reshape(k, -1)
+        return sums
     if k * tiles.d > STREAMED_VALUES // 16:
         # Sorted, a tile touches few clusters, so its result is small.
         order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")

@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 
+THREAD_WORK = 2**24  # multiply-adds that outweigh waking a thread
+
 
 @cache
 def _blas_libraries() -> list[Any]:
@@ -41,7 +43,7 @@ class _Cores:
         with self.lock:
             if not self.borrowers:
                 self.borrowed = [library.num_threads for library in _blas_libraries()]
-                self.count = min(self.borrowed, default=os.cpu_count() or 1)
+                self.count = min(self.borrowed or [os.cpu_count() or 1])
                 for library in _blas_libraries():
                     library.set_num_threads(1)
             self.borrowers += 1
@@ -62,8 +64,18 @@ if hasattr(os, "register_at_fork"):
 _worker = threading.local()
 
 
+def shared_out(count: int, cost: int) -> int:
+    """A tile size that gives every core some of `count` items, if at `cost` each that pays.
+
+    Only for work whose result does not depend on the tiles, such as exact labels.
+    """
+    return max(-(-count // CORES.count), THREAD_WORK // cost + 1)
+
+
 def map_tiles(work: Callable[[slice], Result], n: int, largest: int) -> list[Result]:
     """Call `work` on even slices of range(n), none longer than `largest`; results are in order."""
+    if 0 < n <= largest:
+        return [work(slice(0, n))]
     count = -(-n // max(1, largest))
     count += count > 1 and count % 2  # an odd tile out would idle every other core
     tiles = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]

@@ -1,0 +1,102 @@
+"""Scoring with less packing: of rows that are scored many times, or of centres used only once."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends.arrays import center_dtype_for, element_of
+from gpukm.backends.numpy import scoring
+from gpukm.backends.numpy.dense import DenseTiles, Index
+from gpukm.backends.numpy.scoring import Packed, Scorer
+from gpukm.backends.protocol import Spread
+
+# Rows are packed once and for all only up to this size, which keeps memory bounded.
+KEPT_BYTES = 2**26
+# Rows whose mean is within this many scatters of the origin gain little from centring.
+NEAR_ORIGIN = 4
+LONG_ROW, FEW_ROWS = 16, 256
+
+
+class PlainScorer(Scorer):
+    """Neither centres nor scales, so it copies nothing large. Distant data is left in doubt."""
+
+    def __init__(self, centers: np.ndarray, doubles_centers: bool) -> None:
+        self.dtype, self.scale, self.unit = centers.dtype.type, 1.0, 1.0
+        self.by_center, self.ones_column, self.doubles_centers = False, False, doubles_centers
+        self.error = scoring.relative_error(centers.shape[1], centers.dtype.type)
+        self.floor, self.slack = scoring.margins(scoring.squared_lengths(centers), self.error)
+        self.matrix = centers * -2 if doubles_centers else centers
+
+    def pack(self, rows: Any) -> Packed:
+        rows = rows.astype(self.dtype, copy=False)
+        values = rows if self.doubles_centers else rows * -2
+        return Packed(values, *scoring.margins(scoring.squared_lengths(rows), self.error))
+
+
+def is_plain(tiles: DenseTiles) -> bool:
+    return not tiles.is_sparse and tiles.power == 2
+
+
+def scorer_for_one_use(tiles: DenseTiles, centers: np.ndarray, dtype: type = np.float32) -> Scorer:
+    """Packing costs more than the product if the rows or the centres are few, so it is skipped."""
+    (k, d), own = centers.shape, np.result_type(centers, dtype)
+    if is_plain(tiles) and np.can_cast(tiles.matrix.dtype, own):
+        if tiles.n <= min(FEW_ROWS, k):
+            return PlainScorer(centers.astype(own, copy=False), doubles_centers=False)
+        if k <= d and own == tiles.matrix.dtype == np.float32 and tiles.affine is None:
+            mean = centers.mean(axis=0)
+            if _is_near_origin(mean, float(np.vdot(centers - mean, centers - mean)) / k):
+                return PlainScorer(centers, doubles_centers=True)
+    return tiles.scorer(centers, dtype)
+
+
+def _is_near_origin(mean: np.ndarray, scatter: float) -> bool:
+    return 2.0**-40 < scatter < 2.0**40 and bool(mean @ mean <= NEAR_ORIGIN * scatter)
+
+
+class PreparedRows:
+    """Rows ready for any centres: a packed copy if they are few, or else just their lengths."""
+
+    def __init__(self, tiles: DenseTiles, spread: Spread, is_copied: bool) -> None:
+        self.frame, self.values = None, tiles.matrix
+        if is_copied:
+            origin = spread.mean.astype(center_dtype_for(element_of(tiles.matrix)))
+            self.frame = origin, scoring.scale_for(np.sqrt([spread.scatter]))
+            order: Any = "F" if tiles.d <= 3 else "C"
+            self.values = np.ones((tiles.n, tiles.d + 1), np.float32, order)
+        scorer = self.scorer(np.zeros((1, tiles.d), np.float32))
+        self.floor, self.slack = np.empty((2, tiles.n), np.float32)
+
+        def fill(tile: slice) -> None:
+            values, self.floor[tile], self.slack[tile] = scorer.pack(tiles.read(tile))
+            if is_copied:
+                self.values[tile] = values
+
+        tiles.map(fill)
+
+    @classmethod
+    def of(cls, tiles: DenseTiles, spread: Spread) -> "PreparedRows | None":
+        if not is_plain(tiles):
+            return None
+        matrix = tiles.matrix
+        is_ready = matrix.dtype == np.float32 and matrix.flags.c_contiguous and matrix.flags.aligned
+        is_ready = (
+            is_ready and tiles.affine is None and _is_near_origin(spread.mean, spread.scatter)
+        )
+        fits = 4 * tiles.n * (tiles.d + 1) <= KEPT_BYTES
+        if is_ready and (tiles.d > LONG_ROW or not fits):
+            return cls(tiles, spread, is_copied=False)
+        return cls(tiles, spread, is_copied=True) if fits else None
+
+    def scorer(self, centers: np.ndarray) -> Scorer:
+        if self.frame is None:
+            assert centers.dtype == np.float32
+            return PlainScorer(centers, doubles_centers=True)
+        return Scorer(centers, frame=self.frame)
+
+    def packed(self, index: Index) -> Packed:
+        if isinstance(index, slice):
+            return Packed(self.values[index], self.floor[index], self.slack[index])
+        is_by_row = self.values.flags.c_contiguous
+        values = self.values.take(index, 0) if is_by_row else self.values.T.take(index, 1).T
+        return Packed(values, self.floor.take(index), self.slack.take(index))
