@@ -1,20 +1,11 @@
 """Runs benchmark sets. Each writes SET.json and SET.md, rewritten after every line."""
 
 import argparse
-import hashlib
-import json
-import math
 import os
-import platform
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 
-from threadpoolctl import threadpool_info
-
-import gpukm
-from bench.measure import Line
-from gpukm.backends.cuda.sources import kernel_folder
-from gpukm.backends.select import choose_backend
+from bench.results_file import as_record, as_row, save
 
 CPU_SETS = [
     "same_work",
@@ -27,88 +18,32 @@ CPU_SETS = [
     "shapes",
     "sweep",
 ]
-PACKAGES = (
-    "numpy",
-    "scikit-learn",
-    "faiss",
-    "superkmeans",
-    "bkmeans",
-    "k-means-constrained",
-    "kmedoids",
-    "kmodes",
-    "scipy",
-    "imagequant",
-    "pillow",
-    "cupy",
-    "torch",
-    "flash",
-    "cuml",
-)
-
-
-def machine() -> dict[str, object]:
-    digest = hashlib.sha256()
-    for path in sorted(kernel_folder().glob("*.cu*")):
-        digest.update(path.read_bytes())
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    fields = ("internal_api", "version", "architecture", "num_threads")
-    return {
-        "cpu": f"{platform.machine()}, {os.cpu_count()} cores",
-        "device": choose_backend("auto").backend.name,
-        "libraries": [{key: pool.get(key) for key in fields} for pool in threadpool_info()],
-        "versions": {"gpukm": gpukm.__version__}
-        | {
-            name: version
-            for name, version in sorted(installed.items())
-            if name.startswith(PACKAGES)
-        },
-        "kernels": digest.hexdigest()[:16],
-    }
-
-
-def amount(value: float, unit: str) -> str:
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
-
-
-def as_row(line: Line) -> str:
-    cells = [line.work, line.against, amount(line.ours, line.unit), "", "", line.note]
-    if not math.isnan(line.theirs):
-        cells[3:5] = amount(line.theirs, line.unit), f"{line.theirs / line.ours:.1f}x"
-    return f"| {' | '.join(cells)} |"
-
-
-def save(name: str, lines: list[Line], folder: Path) -> None:
-    header = ["| Work | Against | gpukm | Theirs | Ratio | Notes |", "|---|---|--:|--:|--:|---|"]
-    (folder / f"{name}.md").write_text(
-        "\n".join([*header, *map(as_row, lines), ""]), encoding="utf-8"
-    )
-    known = [
-        line._asdict() | {"theirs": None} if math.isnan(line.theirs) else line._asdict()
-        for line in lines
-    ]
-    (folder / f"{name}.json").write_text(
-        json.dumps({"machine": machine(), "lines": known}, indent=1) + "\n"
-    )
+GPU_SETS = ["gpu", "gpu_others", "plans"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument(
-        "sets", nargs="*", help=f"gpu, or any of {CPU_SETS}; default: gpu if there is one"
-    )
+    parser.add_argument("sets", nargs="*", help=f"any of {CPU_SETS} (the default) or {GPU_SETS}")
     parser.add_argument("--embeddings", type=Path, help="the folder that bench.embed wrote")
     parser.add_argument("--public", type=Path, help="a folder with the public small sets")
     parser.add_argument("--output", type=Path, default=Path("bench/results"))
+    parser.add_argument("--peer", help="for the gpu set: the only peer to run")
+    parser.add_argument(
+        "--seconds", type=float, default=400, help="when a GPU set stops starting cases"
+    )
     options = parser.parse_args()
-    if unknown := set(options.sets) - {"gpu", *CPU_SETS}:
+    if unknown := set(options.sets) - {*GPU_SETS, *CPU_SETS}:
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
     options.output.mkdir(parents=True, exist_ok=True)
-    for name in options.sets or (CPU_SETS if machine()["device"] == "cpu" else ["gpu"]):
-        lines = []
+    for name in options.sets or CPU_SETS:
+        if name in CPU_SETS:
+            os.environ["GPUKM_DEVICE"] = "cpu"
+        records = []
         for line in import_module(f"bench.{name}").run(options):
-            lines.append(line)
-            print(as_row(line), flush=True)
-            save(name, lines, options.output)
+            records.append(as_record(line))
+            print(as_row(records[-1]), flush=True)
+            save(name, records, options.output)
+        os.environ.pop("GPUKM_DEVICE", None)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,7 @@ from bench.measure import Line, nearest, timed
 from bench.same_result import time_to_reach
 
 ITERATIONS = 25
-# No new case starts after this many seconds, which keeps the set within eight minutes.
-DEADLINE = 400
+PEERS = ("flashlib", "flash_kmeans", "cuml", "e_means")
 LLOYD_SHAPES = [
     (10**6, 128, 1024),
     (10**6, 768, 4096),
@@ -62,15 +61,16 @@ def e_means(X: Any, k: int, epochs: float) -> Any:
 
 
 class Card:
-    def __init__(self, where: str) -> None:
-        self.torch, self.where = import_module("torch"), where
+    def __init__(self, where: str, deadline: float) -> None:
+        """No new case starts after `deadline` seconds."""
+        self.torch, self.where, self.deadline = import_module("torch"), where, deadline
         self.started = time.perf_counter()
 
     def cases(
         self, shapes: list[tuple[int, int, int]], share: float
     ) -> Iterator[tuple[str, Any, int]]:
         for n, d, k in shapes:
-            if time.perf_counter() - self.started > share * DEADLINE:
+            if time.perf_counter() - self.started > share * self.deadline:
                 print(f"out of time before {n:,} x {d}, k = {k:,}")
                 continue
             base = self.torch.from_numpy(data.like_embeddings(min(n, 100_000), d)).to(self.where)
@@ -92,6 +92,12 @@ class Card:
         first = timed(finished, 1e-9)[1]
         return *timed(finished, 1), first
 
+    def against(self, work: str, peer: str, seconds: float, call: Callable[[], Any]) -> Line:
+        try:
+            return Line(work, peer, seconds, self.timed(call)[1])
+        except Exception as error:
+            return Line(work, peer, seconds, np.nan, note=f"failed: {error!r:.120}")
+
     def inertia(self, X: Any, centers: Any) -> float:
         """In float64, on every row of an even sample."""
         centers = self.torch.as_tensor(centers, device=self.where).double()
@@ -107,17 +113,13 @@ class Card:
         np.testing.assert_array_equal(model.labels_[-CHECKED_ROWS:], expected)
         return model, seconds, f"first call {first:.2g} s"
 
-    def lloyd(self, work: str, X: Any, k: int) -> Iterator[Line]:
+    def lloyd(self, work: str, X: Any, k: int, peers: list[Callable]) -> Iterator[Line]:
         start = X[:k].clone()
         model, seconds, note = self.fit(X, k, init=start, max_iter=ITERATIONS, tol=0)
         work, note = f"Lloyd: {work}", f"{note}; {model.n_iter_} iterations"
         yield Line(work, "", seconds, np.nan, note=note)
-        for peer in (flashlib, flash_kmeans, cuml):
-            if find_spec(peer.__name__):
-                try:
-                    yield Line(work, peer.__name__, seconds, self.timed(partial(peer, X, start))[1])
-                except Exception as error:
-                    yield Line(work, peer.__name__, seconds, np.nan, note=f"failed: {error!r:.120}")
+        for peer in peers:
+            yield self.against(work, peer.__name__, seconds, partial(peer, X, start))
 
     def default(self, work: str, X: Any, k: int) -> Iterator[Line]:
         model, seconds, note = self.fit(X, k)
@@ -135,8 +137,12 @@ class Card:
 
 
 def run(options: Namespace) -> Iterator[Line]:
-    card = Card("cuda")
-    for case in card.cases(LLOYD_SHAPES, 0.6):
-        yield from card.lloyd(*case)
-    for case in card.cases(DEFAULT_SHAPES, 1):
-        yield from card.default(*case)
+    card, only = Card("cuda", options.seconds), options.peer
+    peers = [own for own in (flashlib, flash_kmeans, cuml) if only in (None, own.__name__)]
+    peers = [own for own in peers if find_spec(own.__name__)]
+    if peers or only in (None, PEERS[0]):  # gpukm's own times are wanted once in any case
+        for case in card.cases(LLOYD_SHAPES, 1 if only else 0.6):
+            yield from card.lloyd(*case, peers)
+    if only in (None, "e_means"):
+        for case in card.cases(DEFAULT_SHAPES, 1):
+            yield from card.default(*case)

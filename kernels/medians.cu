@@ -1,11 +1,8 @@
 // Each cluster's weighted median in each column, by bisection on the values' bits.
 // A block owns 8 columns of one cluster; a thread, every 32nd row of one column.
-//
-// REAL  a type that holds the rows exactly
 #include "rows.cuh"
 
 constexpr int BLOCK_COLUMNS = 8, THREADS = 256;
-constexpr int LOWEST_BIT = sizeof(real_t) == 4 ? 29 : 0;  // a float fills the rest of a double
 
 // Keys are in the order of their values.
 __device__ __forceinline__ uint64 key_of(double value) {
@@ -30,10 +27,12 @@ __device__ __forceinline__ double column_sum(double value) {
 }
 
 // `order` and `starts` are sort_by_label.cu's. A cluster with no weight keeps its centre.
+// A launch settles the bits from `first_bit` down to `last_bit`, and leaves them in `keys`.
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
     medians(const row_t* __restrict__ rows, const double* __restrict__ affine,
             const double* __restrict__ weights, int d, const index_t* __restrict__ order,
-            const index_t* __restrict__ starts, double* __restrict__ centers) {
+            const index_t* __restrict__ starts, int first_bit, int last_bit, uint64* keys,
+            double* __restrict__ centers) {
     const int groups = (d + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS;
     const index_t cluster = blockIdx.x / groups, end = starts[cluster + 1];
     const index_t begin = starts[cluster] + threadIdx.x / BLOCK_COLUMNS;
@@ -47,8 +46,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4)
     if (half == 0.0) return;
 
     // The largest keys with under half, and with at most half, of the weight below them.
-    uint64 lower = 0, upper = 0;
-    for (int bit = 63; bit >= LOWEST_BIT; --bit) {
+    uint64* own_keys = keys + 2 * (cluster * d + lesser(column, d - 1));
+    uint64 lower = first_bit == 63 ? 0 : own_keys[0], upper = first_bit == 63 ? 0 : own_keys[1];
+    for (int bit = first_bit; bit >= last_bit; --bit) {
         const uint64 step = 1ull << bit;
         double below_lower = 0.0, below_upper = 0.0;
 #pragma unroll 4
@@ -61,6 +61,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4)
         if (column_sum(below_lower) < half) lower |= step;
         if (column_sum(below_upper) <= half) upper |= step;
     }
-    if (threadIdx.x < BLOCK_COLUMNS && column < d)
-        centers[cluster * d + column] = (value_of(lower) + value_of(upper)) / 2;
+    if (threadIdx.x >= BLOCK_COLUMNS || column >= d) return;
+    own_keys[0] = lower;
+    own_keys[1] = upper;
+    centers[cluster * d + column] = (value_of(lower) + value_of(upper)) / 2;
 }

@@ -79,7 +79,8 @@ struct Problem {
         return block_sum(drawn, places);
     }
 
-    // `uniforms` has `trials` draws for each centre, and `nearest` has room for each row's D².
+    // `uniforms` has `trials` draws for each centre, and `nearest` has room for each row's
+    // distance.
     __device__ __forceinline__ void seed(const double* uniforms, int trials,
                                          double* nearest) const {
         double mass = 0.0;

@@ -5,13 +5,12 @@
 #include "rows.cuh"
 
 constexpr int THREADS = 256;
-enum { SUM, SQUARES, LOWEST, HIGHEST, FIELDS };
+enum { SUM, SQUARES, LOWEST, HIGHEST, BAD_ROW, ANCHOR, FIELDS };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     survey_columns(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n,
-                   int d, int block_columns, double largest_value, double* __restrict__ partials,
-                   index_t* first_bad_row) {
-    __shared__ double found[FIELDS][THREADS];
+                   int d, int block_columns, double largest_value, double* __restrict__ partials) {
+    __shared__ double found[ANCHOR][THREADS];
     const int band_rows = THREADS / block_columns, line = threadIdx.x / block_columns;
     const int column = blockIdx.x * block_columns + threadIdx.x % block_columns;
 
@@ -31,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
             highest = greater(highest, value);
         }
     }
-    if (bad_row < n) atomicMin(first_bad_row, bad_row);
+    found[BAD_ROW][threadIdx.x] = bad_row;
     found[SUM][threadIdx.x] = sum;
     found[SQUARES][threadIdx.x] = squares;
     found[LOWEST][threadIdx.x] = lowest;
@@ -44,10 +43,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         squares += found[SQUARES][other];
         lowest = lesser(lowest, found[LOWEST][other]);
         highest = greater(highest, found[HIGHEST][other]);
+        bad_row = lesser(bad_row, static_cast<index_t>(found[BAD_ROW][other]));
     }
     double* partial = partials + (static_cast<index_t>(blockIdx.y) * d + column) * FIELDS;
     partial[SUM] = sum;
     partial[SQUARES] = squares;
     partial[LOWEST] = lowest;
     partial[HIGHEST] = highest;
+    partial[BAD_ROW] = bad_row;
+    partial[ANCHOR] = Row(rows, affine, 0, d)[column];
 }

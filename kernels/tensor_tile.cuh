@@ -34,19 +34,21 @@ constexpr int THREAD_ROWS = 8;
 
 static_assert(DEPTH == 32 || DEPTH == 64, "the swizzle covers 64- and 128-byte lines");
 static_assert(STAGES >= 2, "one stage is read while another fills");
+static_assert(LINES_PER_SWEEP % 8 == 0, "a sweep is whole repeats of the swizzle");
 static_assert(THREADS == TILE_ROWS, "each thread finishes one row");
 static_assert(TILE_CENTERS % LINES_PER_SWEEP == 0, "every thread copies the same number of chunks");
 
 typedef ClassScores<float, TILE_ROWS> TileScores;
 
-// Where a chunk lives. Any 8 consecutive lines of one chunk cover all 32 banks.
-__device__ __forceinline__ int swizzled(int line, int chunk) {
+// Where a chunk lives. Any 8 consecutive lines of one chunk cover all 32 banks. The pattern repeats
+// every 8 lines, so callers add whole repeats as constants, which saves most address arithmetic.
+__device__ __forceinline__ unsigned swizzled(unsigned line, unsigned chunk) {
     return line * DEPTH + 8 * (chunk ^ (line / (8 / CHUNKS) % CHUNKS));
 }
 
 // The centre that a line of the tile holds. mma gives a thread columns 2t and 2t + 1 of each group
 // of 8; this order makes those the centres of one class.
-__device__ __forceinline__ int center_on_line(int line) {
+__device__ __forceinline__ int center_on_line(unsigned line) {
     const int center_class = line / 64 * 4 + line % 8 / 2;
     const int slot = line % 64 / 8 * 2 + line % 2;
     return slot * CLASSES + center_class;
@@ -97,19 +99,22 @@ struct TilePipeline {
             const int chunk = threadIdx.x % CHUNKS, first_line = threadIdx.x / CHUNKS;
             const int column = step * DEPTH + chunk * 8;
             const half_t* from =
-                centers + static_cast<index_t>(tile) * TILE_CENTERS * width + column;
+                centers +
+                (static_cast<index_t>(tile) * TILE_CENTERS + center_on_line(first_line)) * width +
+                column;
+            const unsigned first_place = swizzled(first_line, chunk);
 #pragma unroll
             for (int sweep = 0; sweep < TILE_CENTERS / LINES_PER_SWEEP; ++sweep) {
-                const int line = first_line + sweep * LINES_PER_SWEEP;
-                copy_16_async(center_tile(stage) + swizzled(line, chunk),
-                              from + center_on_line(line) * width);
+                const int lines = sweep * LINES_PER_SWEEP;
+                copy_16_async(center_tile(stage) + first_place + lines * DEPTH,
+                              from + center_on_line(lines) * width);
             }
             if (!ROWS_RESIDENT || tile == 0) {
 #pragma unroll
                 for (int sweep = 0; sweep < TILE_ROWS / LINES_PER_SWEEP; ++sweep) {
-                    const int line = first_line + sweep * LINES_PER_SWEEP;
-                    copy_16_async(row_tile(step, stage) + swizzled(line, chunk),
-                                  rows + row_numbers[line] * width + column);
+                    const int lines = sweep * LINES_PER_SWEEP;
+                    copy_16_async(row_tile(step, stage) + first_place + lines * DEPTH,
+                                  rows + row_numbers[first_line + lines] * width + column);
                 }
             }
             // Floats start from the floors, but integers can only take them at the end.
@@ -136,20 +141,19 @@ struct TilePipeline {
 __device__ __forceinline__ void multiply_step(sum_t (&scores)[4][8][4], const half_t* row_tile,
                                               const half_t* center_tile, int first_row,
                                               int first_line) {
-    const int lane = threadIdx.x % WARP;
+    const unsigned lane = threadIdx.x % WARP;
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
+        const half_t* own_row = row_tile + swizzled(first_row + lane % 16, chunk + lane / 16);
+        const half_t* own_center =
+            center_tile + swizzled(first_line + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2);
         unsigned a[4][4];
 #pragma unroll
-        for (int down = 0; down < 4; ++down) {
-            load_matrices(
-                a[down], row_tile + swizzled(first_row + 16 * down + lane % 16, chunk + lane / 16));
-        }
+        for (int down = 0; down < 4; ++down) load_matrices(a[down], own_row + 16 * down * DEPTH);
 #pragma unroll
         for (int across = 0; across < 8; across += 2) {
             unsigned b[4];
-            const int line = first_line + 8 * across + lane % 8 + lane / 16 * 8;
-            load_matrices(b, center_tile + swizzled(line, chunk + lane / 8 % 2));
+            load_matrices(b, own_center + 8 * across * DEPTH);
 #pragma unroll
             for (int down = 0; down < 4; ++down) {
                 multiply_add(scores[down][across], a[down], b[0], b[1]);

@@ -37,10 +37,15 @@ def install_cupy(monkeypatch):
     probe.FINDINGS.clear()
 
 
+def _scale_down(monkeypatch):
+    monkeypatch.setattr(plan, "PRUNING_WORK", 0)
+    monkeypatch.setattr(plan, "SCANNED_ROWS", 200)
+
+
 @pytest.fixture
 def emulate(install_cupy, monkeypatch):
-    """Installs an emulated card and returns it. Pruning is on, however small the problem."""
-    monkeypatch.setattr(plan, "PRUNING_WORK", 0)
+    """Installs an emulated card and returns it. Small problems take the paths of large ones."""
+    _scale_down(monkeypatch)
     return lambda *arguments, **options: install_cupy(EmulatedCuPy(*arguments, **options))._card
 
 
@@ -48,7 +53,7 @@ def _device(request):
     if request.param == "numpy":
         return "cpu"
     if request.param == "card":
-        request.getfixturevalue("monkeypatch").setattr(plan, "PRUNING_WORK", 0)
+        _scale_down(request.getfixturevalue("monkeypatch"))
     else:
         request.getfixturevalue("emulate")(int(request.param.removeprefix("sm_")))
     return "cuda"

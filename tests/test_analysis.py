@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -75,11 +76,15 @@ def test_few_distinct_rows():
     assert choose_k(np.tile(np.eye(3), (20, 1)), range(2, 7), random_state=0).best_k == 3
 
 
+def test_clusters_of_single_rows_do_not_win():
+    assert choose_k(groups([0, 1, 2])[::3], range(2, 20), random_state=0).best_k == 3
+
+
 def test_disagreement_is_reported():
     peaks = {"elbow": 1, "calinski_harabasz": 3, "gap": 3, "silhouette": 1, "stability": 2}
     table = {name: np.eye(4)[peak] for name, peak in peaks.items()}
     table |= {"k": np.arange(1, 5), "gap_error": np.zeros(4), "davies_bouldin": 1 - np.eye(4)[3]}
-    choice = judged(table, shows_first=False)
+    choice = judged(table, shows_first=False, largest=99)
     assert (choice.best_k, choice.measures_agree) == (4, False)
     assert "disagree: the elbow prefers 2" in choice.reason and "larger" in choice.reason
 
@@ -102,6 +107,24 @@ def test_profiles(device):
         assert cluster.size == 20 and set(cluster.random_rows) < set(members)
         assert_array_equal(cluster.typical_rows, members[order[:4]])
         assert_allclose([f.score for f in cluster.features], sorted(scores, key=abs)[::-1])
+
+
+def test_outliers_do_not_change_the_profiles():
+    X = groups([0, 1, 2])
+    model = KMeans(3, outlier_factor=2, random_state=0).fit(X)
+    clean, dirty = (profile_clusters(model, own) for own in (X, np.vstack([X, X[:9] + 900])))
+    assert str(dirty) == f"{clean}\n-1: 9 outliers"
+
+
+def test_pipelines_of_text_and_of_frames_with_lists(tmp_path):
+    texts = pd.Series(["cat dog", "dog cat", "car bus", "bus car"] * 5)
+    frame = pd.DataFrame({"text": texts, "tags": [[1]] * 20})
+    for X, first in (
+        (texts, TfidfVectorizer()),
+        (frame, make_column_transformer((TfidfVectorizer(), "text"))),
+    ):
+        pipeline = make_pipeline(first, "passthrough", make_pipeline(KMeans(2))).fit(X)
+        assert "cat" in str(write_report(pipeline, X, tmp_path / "report.html"))
 
 
 def test_flags():
@@ -141,7 +164,11 @@ def test_a_report_stands_alone_and_keeps_text_as_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("X", "k"),
-    [(blobs(2500, 70), 1000), (blobs(9, 1), 1), (sparse.csr_array(blobs(90, 5).clip(0)), 4)],
+    [
+        (blobs(2500, 70), 1000),
+        (blobs(9, 1, dtype=np.float16), 1),
+        (sparse.csr_array(blobs(90, 5).clip(0)), 4),
+    ],
 )
 def test_reports_of_other_shapes(tmp_path, X, k):
     write_report(KMeans(k, effort=0.1, random_state=0).fit(X), X, tmp_path / "report.html")
@@ -209,6 +236,7 @@ def test_each_method_as_a_command(run, tmp_path, method, suffix):
         ("fit --metric manhattan", "needs --method"),
         ("fit --method kprototypes", "needs --categorical"),
         ("fit --max-cluster-size 3", "at least 5"),
+        ("choose-k --k 5:2", "such as 2:20"),
         ("choose-k --k 2-9", "such as 2:20"),
     ],
 )

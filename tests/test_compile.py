@@ -13,6 +13,7 @@ FILES = sorted({file for file, _ in sources.kernels().values()})
 NARROW = {"ROW": "float32", "UNIT": 0, "REAL": "float"}
 WIDE = {"ROW": "float64", "UNIT": 1, "REAL": "double"}
 SPARSE = {"ROW": "sparse", "UNIT": 1, "REAL": "double"}
+MANHATTAN_FILES = ("assign_and_sum.cu", "nearest_tiled.cu", "recheck.cu", "silhouette.cu")
 # The values of each file's own parameters, besides those that describe the rows.
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
@@ -35,6 +36,7 @@ def variants(file, capability):
     if file == "sparse_rows.cu":
         return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
+    rows += [NARROW | {"MANHATTAN": 1}] * (capability == 90 and file in MANHATTAN_FILES)
     rows += [SPARSE] * (file in ("take_rows.cu", "member_sets.cu", "neighbors.cu"))
     return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]
 
@@ -45,6 +47,11 @@ def assert_compiles(file, defines, capability):
     for name, used in usage.items():
         assert used.registers > 0
         assert (used.spilled_bytes, used.stack_bytes) == (0, 0), (name, defines)
+
+
+def test_the_sources_are_ascii():
+    """CuPy writes them out in the locale's encoding."""
+    assert [file for file in FILES if not sources.whole_source(file).isascii()] == []
 
 
 @pytest.mark.parametrize("capability", CARDS)

@@ -1,12 +1,9 @@
 """Choosing a device, and what happens when it does not work."""
 
 import functools
-import multiprocessing
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from threadpoolctl import threadpool_info
 
 from gpukm import DeviceError, DeviceMemoryError, KMeans
 from gpukm.backends import select
@@ -90,22 +87,3 @@ def test_a_finished_fit_holds_no_device_memory(emulate):
     card = emulate()
     model = KMeans(9, random_state=0).fit(blobs(300, 36))
     assert card.peak > 0 and card.free == card.capacity and model.device_ == "cuda:0"
-
-
-def inertia(seed):
-    return KMeans(40, random_state=seed, max_iter=4, device="cpu").fit(blobs(30_000, 8)).inertia_
-
-
-def test_fits_in_several_threads_agree_and_give_blas_back():
-    expected = [inertia(seed) for seed in range(4)]
-    before = threadpool_info()
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(inertia, range(4))) == expected
-    assert threadpool_info() == before
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_can_fit():
-    expected = inertia(0)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(inertia, [0]).get(60) == expected

@@ -129,17 +129,16 @@ def test_other_types_at_predict_time(device, dtype):
     n=st.integers(1, 140),
     d=st.sampled_from([1, 3, 8, 36, 100]),
     k=st.integers(1, 140),
-    dtype=st.sampled_from([np.float32, np.float64]),
+    dtype=st.sampled_from([np.float32, np.float64, np.float16, np.int16, np.int64]),
     scale=st.integers(-25, 25),
     offset=st.sampled_from([0, 1, 1e3, 1e6]),
     seed=st.integers(0, 2**32 - 1),
 )
 def test_near_ties_at_any_scale_and_offset(any_device, n, d, k, dtype, scale, offset, seed):
-    X, centers = (
-        ((part + offset) * 10.0**scale).astype(dtype)
-        for part in near_ties(n, d, k, seed, np.float64)
-    )
-    assert_exact(X, centers, any_device)
+    if dtype not in (np.float32, np.float64):  # within the type's range
+        scale, offset = abs(scale) % 17 if dtype == np.int64 else 1, min(offset, 100)
+    X, centers = ((part + offset) * 10.0**scale for part in near_ties(n, d, k, seed, np.float64))
+    assert_exact(X.astype(dtype), centers.astype(dtype), any_device)
 
 
 def test_transform_gives_lengths(device):

@@ -13,6 +13,7 @@ from scipy import sparse
 import gpukm
 from gpukm import KMedians, KMedoids, KPrototypes
 from gpukm.algorithms import alternation
+from gpukm.backends.cuda import cluster_measures
 from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.data import blobs, near_ties
@@ -20,7 +21,8 @@ from tests.test_service import reloaded
 
 
 @pytest.mark.parametrize("d", [3, 40])
-def test_k_medians_follows_the_reference(device, d, tmp_path):
+def test_k_medians_follows_the_reference(device, d, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster_measures, "LAUNCH_ROWS", 1000)
     X = blobs(120, d, 3, spread=2)
     model = KMedians(3, init=X[:3], device=device).fit(X)
     table = reference.manhattan_distances(X, model.cluster_centers_)
@@ -138,6 +140,13 @@ def test_a_category_is_the_same_in_any_type():
     for kind in (float, str, "Int64", "category"):
         assert_array_equal(model.predict(frame.astype({"zip": kind})), model.labels_)
     assert model.inertia_ == 0
+
+
+def test_a_category_is_the_same_in_any_spelling():
+    model = KPrototypes(4, categorical=[0]).fit([[True], [1.0], ["\u00e9"], ["Red"]][::-1])
+    assert_array_equal(model.predict([["red"], ["e\u0301 "], ["1.0"], ["TRUE"]]), model.labels_)
+    with pytest.warns(UserWarning, match="'Red' and 'red'"):
+        assert KPrototypes(2, categorical=[0]).fit([["Red"], ["red"]]).inertia_ == 0
 
 
 def test_prototypes_can_be_renumbered():

@@ -50,6 +50,13 @@ def test_format_1_opens():
     assert model.cluster_centers_[labels, 0].tolist() == [0, 1]
 
 
+def test_format_2_opens():
+    model = gpukm.load(FIXTURES / "model-format-2.npz")
+    new = pd.DataFrame({"plan": ["a", "b", "unseen"], "age": [5, 5, 9]})
+    assert sorted(model.prototypes_.tolist()) == [["a", 1.5], ["b", 8.5]] and model.gamma_ == 2
+    assert model.predict(new).tolist() == [2, 1, 1]
+
+
 def test_any_damage_is_a_clear_error_or_no_change(tmp_path):
     whole, path = (FIXTURES / "model-format-1.npz").read_bytes(), tmp_path / "model.npz"
     expected, refused = gpukm.load(FIXTURES / "model-format-1.npz").cluster_centers_, 0

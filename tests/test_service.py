@@ -68,7 +68,7 @@ def test_models_of_other_columns_cannot_be_matched():
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_rows_far_outside_their_cluster_are_outliers(device, metric, tmp_path):
-    X = groups([1, 2, 5]) * [1, 1]
+    X = groups([1, 2, 5])
     X[:20] = PLACES[1] + 0.1 * (X[:20] - PLACES[1])
     model = KMeans(3, metric=metric, outlier_factor=1.5, random_state=0, device=device).fit(X)
     table = reference.distances(X, model.cluster_centers_, metric)
@@ -84,6 +84,18 @@ def test_a_cluster_of_one_row_still_takes_its_neighbours():
     X = np.vstack([groups([0, 1]), [[500, 500]]])
     model = KMeans(3, outlier_factor=1.5, random_state=0).fit(X)
     assert model.predict([[501, 500], [540, 500]]).tolist() == [model.labels_[-1], -1]
+
+
+def test_rows_with_no_weight_do_not_widen_a_cluster():
+    X, weights = groups([0, 1, 5]), np.repeat([1, 1, 0], 20)
+    model = KMeans(2, outlier_factor=1, random_state=0).fit(X, sample_weight=weights)
+    model.renumber(KMeans.from_centers(PLACES[:2]))
+    assert model.labels_.tolist() == model.predict(X).tolist() == [0] * 20 + [1] * 20 + [-1] * 20
+
+
+def test_a_cap_makes_no_training_row_an_outlier():
+    X = groups([0, 1, 2])
+    assert KMeans(4, max_cluster_size=15, outlier_factor=1).fit(X).predict(X).min() == 0
 
 
 def test_outliers_need_a_fit_that_measured_them():

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.algorithms.fit import Fitted, trainable
 from gpukm.algorithms.neighbors import nearest_centers
-from gpukm.algorithms.sampling import distances_from, distances_to
+from gpukm.algorithms.sampling import distances_to
 from gpukm.backends.metric import as_compared, reported_distances
 from gpukm.backends.protocol import BackendArray, Block, Rows
 
@@ -70,14 +71,23 @@ class Predictor(NamedTuple):
         return reported_distances(squared, self.metric), self.numbers(self._places(found))
 
 
-def cluster_radii(rows: Rows, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How far each cluster's farthest row is; for a tiny cluster, at least the median of that."""
-    radii, k = np.zeros(len(centers)), len(centers)
-    np.maximum.at(radii, labels, distances_from(rows, as_compared(centers, rows.metric), labels))
-    radii = reported_distances(radii, rows.metric)
-    is_tiny = np.bincount(labels, minlength=k) < TELLING_SIZE
-    usual = np.median(radii if is_tiny.all() else radii[~is_tiny])
-    return np.where(is_tiny, np.maximum(radii, usual), radii)
+def with_radii(rows: Rows, result: Fitted, factor: float) -> tuple[Fitted, np.ndarray]:
+    """How far each centre's farthest row is; for a tiny cluster, at least the median of that.
+
+    Rows with no weight or no direction do not count, so those may come back as outliers.
+    """
+    predictor, k = (
+        Predictor(as_compared(result.centers, rows.metric), rows.metric),
+        len(result.centers),
+    )
+    places, distances = predictor.nearest(rows)
+    weights, radii = trainable(rows).weights, np.zeros(k)
+    counted = slice(None) if weights is None else weights > 0
+    np.maximum.at(radii, places[counted], distances[counted])
+    is_tiny = np.bincount(places[counted], minlength=k) < TELLING_SIZE
+    radii[is_tiny] = radii[is_tiny].clip(np.median(radii if is_tiny.all() else radii[~is_tiny]))
+    is_outlier = predictor._replace(limits=factor * radii).is_outlier(places, distances)
+    return result._replace(labels=np.where(is_outlier, OUTLIER, result.labels)), radii
 
 
 def matched_numbers(centers: Block, earlier: np.ndarray, earlier_ids: np.ndarray) -> np.ndarray:

@@ -83,12 +83,15 @@ class KChoice(NamedTuple):
         return figure
 
 
-def judged(table: dict[str, np.ndarray], shows_first: bool) -> KChoice:
-    """`table` starts at k = 1, which is dropped unless `shows_first`."""
+def judged(table: dict[str, np.ndarray], shows_first: bool, largest: int) -> KChoice:
+    """`table` starts at k = 1, shown only if `shows_first`. No k over `largest` wins."""
+    shown = {name: column[0 if shows_first else 1 :] for name, column in table.items()}
+    count = max(2, np.count_nonzero(table["k"] <= largest))
+    table = {name: column[:count] for name, column in table.items()}
     ks, gaps, errors = table["k"], table["gap"], table["gap_error"]
     merits = {name: table[name][1:] * (-1 if name == "davies_bouldin" else 1) for name in TITLES}
     # Once the gap is within a standard error of its peak, more clusters add nothing.
-    peak = 1 + gaps[1:].argmax()
+    peak = 1 + (gaps - errors)[1:].argmax()
     enough = (gaps[1:] >= gaps[peak] - errors[peak]).argmax()
     merits["gap"] = np.arange(len(ks) - 1) == enough
     backing, favoured = {}, {}
@@ -118,9 +121,8 @@ def judged(table: dict[str, np.ndarray], shows_first: bool) -> KChoice:
         reason = f"k = {best_k} is favoured by {_listed([TITLES[name] for name in backers])}."
         if others := [f"{TITLES[n]} prefers {favoured[n]}" for n in backing if n not in backers]:
             reason += f" {'However,' if agree else 'The measures disagree:'} {_listed(others)}."
-        if best_k == ks[-1]:
+        if best_k == shown["k"][-1] < largest:
             reason += " That is the largest k tried, so try larger ones too."
-    shown = {name: column[0 if shows_first else 1 :] for name, column in table.items()}
     return KChoice(best_k, reason, has_structure, agree, favoured, shown)
 
 

@@ -22,6 +22,7 @@ from gpukm.datasets.parameters import as_generator, check_choice, check_count
 from gpukm.datasets.placement import placed_rows
 
 MOST_KS = 1000
+LEAST_MEAN_SIZE = 4  # most measures flatter clusters of one or two rows
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_ROWS_PER_CLUSTER = 5000, 2**21, 10
 FIT_ROWS_PER_CLUSTER, FEWEST_FIT_ROWS, FIT_EFFORT = 256, 8192, 0.3
 FINISHING_ITERATIONS, FINISHING_GAIN = 10, 5e-4
@@ -93,7 +94,11 @@ def choose_k(
     after = np.append(np.maximum(drops[1:], later).clip(1e-12 * inertia[0]), np.nan)
     elbows = np.divide(drops, after, out=np.full(len(drops), np.nan), where=after > 0)
     table = {"k": all_ks, "inertia": inertia, "drop": drops, "elbow": elbows}
-    return judged(table | dict(zip(MEASURES, measures, strict=True)), shows_first=wanted[0] == 1)
+    return judged(
+        table | dict(zip(MEASURES, measures, strict=True)),
+        wanted[0] == 1,
+        min(size, n) // LEAST_MEAN_SIZE,
+    )
 
 
 def _checked_ks(ks: Iterable[int], n: int) -> list[int]:

@@ -61,17 +61,16 @@ def of_rows(
     columns: list[str],
     scaling: Scaling | None,
 ) -> Features:
-    """Label k is for outliers. The deviations come from `sample`, which holds values of rows."""
-    sums = sums_by_label(rows, labels, k + 1)
-    means, overall = _means(sums[:, :-1], sums[:, -1:]), sums[:, :-1].sum(axis=0) / rows.n
-    between = (
-        sums[:, -1] @ np.nan_to_num(means - overall) ** 2 / rows.n
-    )  # a sample may miss a cluster
+    """Outliers have label k, and are left out. The deviations come from the rows in `sample`."""
+    sums = sums_by_label(rows, labels, k + 1)[:k]
+    n = sums[:, -1].sum()
+    means, overall = _means(sums[:, :-1], sums[:, -1:]), sums[:, :-1].sum(axis=0) / n
+    between = sums[:, -1] @ np.nan_to_num(means - overall) ** 2 / n  # a sample may miss a cluster
     deviations = np.sqrt(np.maximum(sample.var(axis=0), between))
     deviations[deviations <= 1e-12 * np.abs(overall)] = 0  # a constant, and its rounding
     offset, scale = (0, 1) if scaling is None else scaling[1:]
     names: list[tuple[str, str | None]] = [(column, None) for column in columns]
-    return Features(names, means[:k] * scale + offset, overall * scale + offset, deviations * scale)
+    return Features(names, means * scale + offset, overall * scale + offset, deviations * scale)
 
 
 def of_table(
@@ -92,9 +91,9 @@ def of_table(
             common = np.argsort(-totals, stable=True)[:COMMON_CATEGORIES]
             for code in common[totals[common] > 1].tolist():
                 names.append((column, texts[code]))
-                parts.append(_summary(codes == code, labels, k))
+                parts.append(_summary(codes[labels < k] == code, labels[labels < k], k))
         else:
-            is_present = np.isfinite(values)
+            is_present = np.isfinite(values) & (labels < k)
             names.append((column, None))
             parts.append(_summary(values[is_present], labels[is_present], k))
             centers[:, place] = parts[-1][0]

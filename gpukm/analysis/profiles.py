@@ -1,19 +1,19 @@
 """`profile_clusters`: what each cluster is like, and what looks wrong with the clustering."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from gpukm.algorithms.prices import cheapest
 from gpukm.analysis import features
 from gpukm.analysis.features import Feature
 from gpukm.backends.metric import reported_distances
 from gpukm.backends.protocol import Rows
-from gpukm.datasets.categories import Coded, coded_table, text_columns
+from gpukm.datasets.categories import Coded, coded_table, text_columns, without_containers
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.estimators.centers import CenterEstimator
@@ -78,6 +78,7 @@ class Profiles:
 
     def __repr__(self) -> str:
         lines = [f"{c.number}: {c.size:,} rows; {headline(c)}" for c in self.clusters]
+        lines += [f"-1: {self.n_outliers:,} outliers"] * bool(self.n_outliers)
         return "\n".join([*lines, *(flag.message for flag in self.flags)])
 
 
@@ -118,16 +119,20 @@ class Study(NamedTuple):
 @contextmanager
 def studied(model: Any, X: Any) -> Iterator[Study]:
     given, table, coordinates = X, None, None
-    if isinstance(model, Pipeline):
-        steps, model = model[:-1], model[-1]
-        if len(steps):
-            X = steps.transform(given)
-            if all(hasattr(step, "get_feature_names_out") for step in steps):
-                coordinates = list(steps.get_feature_names_out())
-            if hasattr(given, "iloc"):
-                table = coded_table(given, text_columns(given))
-            elif isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "biuf":
-                table = coded_table(given, [])
+    steps: list[Any] = []
+    while isinstance(model, Pipeline):
+        *earlier, model = (step for _, step in model.steps if step not in (None, "passthrough"))
+        steps += earlier
+    if steps:
+        X = make_pipeline(*steps).transform(given)
+        if all(hasattr(step, "get_feature_names_out") for step in steps):
+            with suppress(AttributeError):  # a step inside one of them gives no names
+                coordinates = list(make_pipeline(*steps).get_feature_names_out())
+        if hasattr(given, "columns") and hasattr(given, "iloc"):
+            given = without_containers(given)
+            table = coded_table(given, text_columns(given)) if given.size else None
+        elif isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "biuf":
+            table = coded_table(given, [])
     if not isinstance(model, CenterEstimator):
         raise TypeError(f"model must be a gpukm model with centres, not {type(model).__name__}.")
     with model._query(X) as (rows, predictor):
@@ -153,7 +158,7 @@ def _names(X: Any, count: int, fitted: list[str] | None) -> list[str]:
 def profile_clusters(
     model: Any, X: Any, *, n_features: int = 5, n_rows: int = 5, random_state: Any = 0
 ) -> Profiles:
-    """Label the rows of `X`, and describe each cluster.
+    """Label the rows of `X` as `predict` does, and describe each cluster.
 
     Parameters
     ----------
@@ -179,7 +184,9 @@ def profile_clusters(
 def profiles_of(study: Study, n_features: int, n_rows: int, rng: np.random.Generator) -> Profiles:
     rows, places, saved = study.rows, study.places, study.model._model()
     k, ids, centers = len(saved.centers), study.model.cluster_ids_, saved.centers
-    sample = rows.take(np.sort(rng.permutation(rows.n)[: max(2, SAMPLE_VALUES // rows.d)]))
+    if not len(inliers := np.flatnonzero(places < k)):
+        raise ValueError("every row is an outlier to this model, so there is nothing to describe.")
+    sample = rows.take(np.sort(rng.permutation(inliers)[: max(2, SAMPLE_VALUES // rows.d)]))
     if study.table is None:
         found = features.of_rows(rows, places, k, sample, study.columns, saved.scaling)
         centers = centers * saved.scaling.scale + saved.scaling.offset if saved.scaling else centers

@@ -172,7 +172,7 @@ def _ids(dataset: Dataset, index: np.ndarray) -> Iterator[Any]:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return escape(value if len(value) <= 80 else f"{value[:79]}…")
-    if np.isnan(value):
+    if np.isnan(value := float(value)):
         return ""
     return f"{value:,.0f}" if 10_000 <= abs(value) < 1e15 else f"{value:.4g}"
 

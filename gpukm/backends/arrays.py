@@ -71,6 +71,19 @@ def as_numpy(array: Any) -> np.ndarray:
     return host.view(BFLOAT16) if element_of(array) == "bfloat16" else host
 
 
+def gathered(array: Any, indices: np.ndarray) -> np.ndarray:
+    """These rows of a dense array, on the host."""
+    if is_cupy(array):
+        with array.device:
+            return as_numpy(array[indices])
+    if is_torch(array) and (element := element_of(array)).startswith("uint"):
+        signed = getattr(
+            sys.modules["torch"], element[1:]
+        )  # torch cannot index wide unsigned types
+        return as_numpy(array.view(signed)[indices]).view(element)
+    return as_numpy(array[indices])
+
+
 def widen_bfloat16(array: np.ndarray) -> np.ndarray:
     """bfloat16 as float32; any other type as it is."""
     if array.dtype != BFLOAT16:

@@ -65,8 +65,11 @@ def choose_k(
 
 
 def _parsed(ks: str) -> range | list[int]:
-    if match := re.fullmatch(r"(\d+):(\d+)(?::([1-9]\d*))?", ks.strip()):
+    match = re.fullmatch(r"(\d+):(\d+)(?::([1-9]\d*))?", ks.strip())
+    if match and int(match[1]) <= int(match[2]):
         return range(int(match[1]), int(match[2]) + 1, int(match[3] or 1))
     if re.fullmatch(r"\d+(,\s*\d+)+", ks.strip()):
         return [int(k) for k in ks.split(",")]
-    raise ValueError(f"--k must be a range such as 2:20, or a list such as 4,8,16, not {ks!r}.")
+    raise ValueError(
+        f"--k must be a rising range such as 2:20, or a list such as 4,8,16, not {ks!r}."
+    )

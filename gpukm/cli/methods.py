@@ -9,7 +9,7 @@ import gpukm
 from gpukm.algorithms import fit as algorithms
 from gpukm.algorithms.balance import balanced, check_cap
 from gpukm.algorithms.monitor import Monitor
-from gpukm.algorithms.prediction import cluster_radii
+from gpukm.algorithms.prediction import with_radii
 from gpukm.cli.data import on_cluster
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.parameters import check_outlier_factor
@@ -54,7 +54,7 @@ def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: b
     parameters = {"algorithm": "auto", "metric": "euclidean", "effort": 1.0, **given}
     memory_limit, checkpoint, scheduler = (parameters.pop(name, None) for name in PLACING)
     k, metric, seed = (parameters[name] for name in ("n_clusters", "metric", "random_state"))
-    has_outliers = check_outlier_factor(parameters.get("outlier_factor"))
+    factor = check_outlier_factor(parameters.get("outlier_factor"))
     if cap := parameters.get("max_cluster_size"):
         check_cap(cap, len(dataset), k)
     settings = algorithms.Settings(
@@ -76,7 +76,7 @@ def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: b
         store = CheckpointFile(checkpoint, rows, settings, seed) if checkpoint else None
         result = algorithms.fit(rows, settings, rng, monitor, store)
         result = balanced(rows, result, cap, settings.effort, rng, monitor) if cap else result
-        radii = cluster_radii(rows, result.centers, result.labels) if has_outliers else None
+        result, radii = with_radii(rows, result, factor) if factor else (result, None)
     if message := algorithms.shortfall(result.labels, k):
         warnings.warn(message, stacklevel=1)
     attributes = {

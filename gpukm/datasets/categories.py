@@ -1,24 +1,34 @@
 """Categorical columns: values as text, text as codes, and codes as Euclidean coordinates."""
 
-from collections.abc import Iterable, Sequence
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 MISSING = ""
 UNSEEN = -1
+WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 # Rows are made sparse once their coordinates outnumber this many for each column, plus a few.
 DENSE_WIDTH_PER_COLUMN, FEW_COORDINATES = 8, 64
 
 
 def as_text(value: Any) -> str:
     """One spelling for a category, whichever type a frame or a file gave it."""
-    if isinstance(value, bool | np.bool_):
-        return str(value)
-    if isinstance(value, float | np.floating):
-        return MISSING if value != value else str(int(value) if value.is_integer() else value)
     is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")
-    return MISSING if is_missing else str(value).strip()
+    if is_missing or (isinstance(value, float | np.floating) and value != value):
+        return MISSING
+    text = unicodedata.normalize("NFC", str(value).strip())
+    if whole := WHOLE_NUMBER.fullmatch(text):  # a gap turns a column of integers into floats
+        return whole[1]
+    return text.title() if text.lower() in ("true", "false") else text
+
+
+def _loosely(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 class Vocabulary(dict[Any, int]):
@@ -32,7 +42,8 @@ class Vocabulary(dict[Any, int]):
         if text not in self:
             self[text] = len(self.texts)
             self.texts.append(text)
-        if text != MISSING:  # no two NaNs are equal, so each would take an entry
+        # No two NaNs are equal, so each would take an entry; and True would stand for 1.
+        if text != MISSING and (isinstance(value, str) or value not in (0, 1)):
             self[value] = self[text]
         return self[text]
 
@@ -47,11 +58,14 @@ class Coded(NamedTuple):
     categories: dict[int, list[str]]  # by column
 
     def recoded(self, categories: dict[int, list[str]]) -> np.ndarray:
-        """The values, with the codes of these `categories`."""
+        """The values, with the codes of these `categories`. A spelling's case may differ."""
         values = self.values.copy()
         for column, texts in categories.items():
             codes = {text: code for code, text in enumerate(texts)}
-            table = np.array([codes.get(text, UNSEEN) for text in self.categories[column]])
+            counts = Counter(map(_loosely, texts))
+            alike = {_loosely(text): codes[text] for text in texts if counts[_loosely(text)] == 1}
+            own = self.categories[column]
+            table = np.array([codes.get(text, alike.get(_loosely(text), UNSEEN)) for text in own])
             values[:, column] = table[values[:, column].astype(np.intp)]
         return values
 
@@ -61,27 +75,32 @@ def text_columns(frame: Any) -> list[int]:
     return [place for place, dtype in enumerate(frame.dtypes) if dtype.kind not in "iuf"]
 
 
+def without_containers(frame: Any) -> Any:
+    """The columns of a pandas frame whose cells are single values, not lists or arrays."""
+    firsts = frame[:100].to_numpy(object).T
+    return frame.loc[:, [all(isinstance(cell, Hashable) for cell in own) for own in firsts]]
+
+
 def coded_table(table: Any, categorical: Sequence[int]) -> Coded:
     """`table` is a pandas frame or a 2-D array. Missing numbers become NaN."""
     values, categories = np.empty(table.shape), {}
     for place in range(table.shape[1]):
         column = table.iloc[:, place] if hasattr(table, "iloc") else table[:, place]
-        if place in categorical:
-            vocabulary = Vocabulary()
-            values[:, place], categories[place] = (
-                vocabulary.codes(column.tolist()),
-                vocabulary.texts,
-            )
-            continue
         try:
-            is_series = hasattr(column, "iloc")
-            values[:, place] = column.to_numpy(np.float64, na_value=np.nan) if is_series else column
+            if place in categorical:
+                vocabulary = Vocabulary()
+                values[:, place] = vocabulary.codes(column.tolist())
+                categories[place] = vocabulary.texts
+            elif hasattr(column, "iloc"):
+                values[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+            else:
+                values[:, place] = column
         except (TypeError, ValueError) as error:
             name = table.columns[place] if hasattr(table, "columns") else place
-            raise type(error)(
-                f"X has something other than a number in column {name!r} ({error}); "
-                "list that column in categorical."
-            ) from None
+            advice = "; if it holds categories, list that column in categorical" * (
+                place not in categorical
+            )
+            raise type(error)(f"cannot use column {name!r} of X ({error}){advice}.") from None
     return Coded(values, categories)
 
 
@@ -100,6 +119,14 @@ class Mixed(NamedTuple):
     def of(cls, coded: Coded, gamma: float | None) -> "Mixed":
         """With no `gamma`, it is half the numeric columns' mean standard deviation."""
         categories = {column: sorted(texts) for column, texts in sorted(coded.categories.items())}
+        for column, texts in categories.items():
+            counts = Counter(map(_loosely, texts))
+            if alike := sorted((t for t in texts if counts[_loosely(t)] > 1), key=_loosely):
+                warnings.warn(
+                    f"column {column} has categories that differ only in case or form, such as "
+                    f"{alike[0]!r} and {alike[1]!r}; they count as different.",
+                    stacklevel=3,
+                )
         numbers = np.delete(coded.values, list(categories), axis=1)
         if gamma is None:
             gamma = (float(numbers.std(axis=0).mean()) / 2 if numbers.size else 0) or 1.0

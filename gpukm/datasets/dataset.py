@@ -196,7 +196,7 @@ def stored_rows(matrix: Any, indices: np.ndarray) -> Any:
         return np.empty((0, matrix.shape[1]), arrays.center_dtype_for(arrays.element_of(matrix)))
     if isinstance(matrix, Dataset):
         return arrays.widen_bfloat16(matrix.take(indices))
-    return arrays.as_dense(matrix[indices])
+    return arrays.widen_bfloat16(arrays.gathered(matrix, indices))
 
 
 class RawShard(Shard):

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukm.algorithms.fit import Fitted, Init, shortfall
 from gpukm.algorithms.neighbors import nearest_rows
-from gpukm.algorithms.prediction import Numbering, Predictor, matched_numbers
+from gpukm.algorithms.prediction import OUTLIER, Numbering, Predictor, matched_numbers
 from gpukm.backends import arrays
 from gpukm.backends.metric import as_compared, metric_named, reported_distances, reported_inertia
 from gpukm.backends.protocol import Rows
@@ -95,7 +95,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """
         with self._query(X) as (rows, predictor):
             _check_wanted(n, len(predictor.centers), "centres")
-            distances, indices = predictor.nearest_few(rows, n)
+            distances, indices = predictor.nearest_few(rows, int(n))
         return arrays.like(X, distances), arrays.like(X, indices)
 
     def nearest_rows(self, X: Any, n: int) -> tuple[Any, Any]:
@@ -108,7 +108,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """
         with self._query(X) as (rows, predictor):
             _check_wanted(n, rows.n, "rows")
-            squared, indices = nearest_rows(rows, predictor.centers, n)
+            squared, indices = nearest_rows(rows, predictor.centers, int(n))
         return arrays.like(X, reported_distances(squared, rows.metric)), arrays.like(X, indices)
 
     @property
@@ -128,7 +128,8 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             ids = matched_numbers(rows, before, earlier.cluster_ids_)
         order, was = ids.argsort(), getattr(self, "_numbering", None)
         if hasattr(self, "labels_"):
-            self.labels_: np.ndarray = ids[self.cluster_ids_.searchsorted(self.labels_)]
+            numbers = ids[self.cluster_ids_.searchsorted(self.labels_)]
+            self.labels_: np.ndarray = np.where(self.labels_ == OUTLIER, self.labels_, numbers)
         for name in ("cluster_centers_", *PER_CLUSTER.values()):
             if hasattr(self, name):
                 setattr(self, name, getattr(self, name)[order])

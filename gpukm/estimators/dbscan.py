@@ -21,7 +21,8 @@ class DBSCAN(Clusterer):
     eps : float, default=0.5
         Rows up to this far apart, by direct float64 differences, are neighbours.
     min_samples : int, default=5
-        A row is core if its neighbours, itself included, have this much weight.
+        A row is core if its neighbours, itself included, have this much weight. No weight may be
+        negative.
     metric : "euclidean", "manhattan", "cosine", "correlation" or "minkowski", default="euclidean"
     p : None, 1 or 2
         The power for "minkowski".
@@ -69,7 +70,7 @@ class DBSCAN(Clusterer):
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`, of shape (n_samples, n_features). No weight may be negative."""
+        """Cluster the rows of `X`, of shape (n_samples, n_features)."""
         eps, min_samples = (
             check_amount("eps", self.eps),
             check_count("min_samples", self.min_samples),

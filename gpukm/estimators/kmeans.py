@@ -7,7 +7,7 @@ from typing import Any, Self
 from gpukm.algorithms.balance import balanced, check_cap
 from gpukm.algorithms.fit import Settings, fit
 from gpukm.algorithms.monitor import Monitor, Pass
-from gpukm.algorithms.prediction import cluster_radii
+from gpukm.algorithms.prediction import with_radii
 from gpukm.backends.arrays import center_dtype_for, element_of
 from gpukm.backends.metric import METRICS
 from gpukm.datasets.checks import as_centers, as_matrix
@@ -89,8 +89,8 @@ class KMeans(CenterEstimator):
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
     cluster_radii_ : ndarray of shape (n_clusters,)
-        With `outlier_factor`: the distance of each cluster's farthest training row. Under 10 rows,
-        it is at least the median of the others' radii.
+        With `outlier_factor`: the distance of each cluster's farthest training row that has weight.
+        Under 10 rows, it is at least the median of the others' radii.
     streamed_ : bool
         Whether the rows were streamed.
     n_features_in_ : int
@@ -185,7 +185,7 @@ class KMeans(CenterEstimator):
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable or None, not {self.callback!r}.")
         check_choice("metric", self.metric, METRICS)
-        has_outliers, cap = check_outlier_factor(self.outlier_factor), self.max_cluster_size
+        factor, cap = check_outlier_factor(self.outlier_factor), self.max_cluster_size
         if cap is not None:
             check_cap(check_count("max_cluster_size", cap), matrix.shape[0], k)
         monitor = Monitor(self.metric, self.callback, progress=bool(self.verbose))
@@ -197,7 +197,7 @@ class KMeans(CenterEstimator):
             result = fit(rows, settings, rng, monitor, store)
             if cap is not None:
                 result = balanced(rows, result, int(cap), settings.effort, rng, monitor)
-            radii = cluster_radii(rows, result.centers, result.labels) if has_outliers else None
+            result, radii = with_radii(rows, result, factor) if factor else (result, None)
         if store:
             store.remove()
         self._check_columns(X, matrix, reset=True)

@@ -51,9 +51,9 @@ def _assigned(
             if labels is None:
                 found, distances = predictor.labelled(rows)
             else:
-                found = labels[own]
+                found = labels[own]  # an outlier here has no direction, so any centre will do
                 distances = reported_distances(
-                    distances_from(rows, predictor.centers, found), metric
+                    distances_from(rows, predictor.centers, found.clip(0)), metric
                 )
         yield np.arange(own.start, own.stop) if ids is None else ids, found, distances
         first = own.stop

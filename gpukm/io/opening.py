@@ -79,7 +79,7 @@ def open_dataset(
             if suffix not in TABLE_FORMATS and (
                 columns is not None or id_column is not None or categorical
             ):
-                raise ValueError("it is an array, so it has no named columns")
+                raise ValueError("it is an array, not a table, so it has no named columns")
             shard = (
                 TABLE_FORMATS[suffix](path, options)
                 if suffix in TABLE_FORMATS

@@ -134,11 +134,6 @@ inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long v
     return (*at += value) - value;
 }
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return (*at += value) - value; }
-inline long long atomicMin(long long* at, long long value) {
-    const long long old = *at;
-    if (value < old) *at = value;
-    return old;
-}
 
 inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {
     const unsigned old = *at;

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from gpukm.backends.arrays import center_dtype_for
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import run
 from gpukm.backends.cuda.sums import sort_by_label
 
-# Differences in one launch: a fraction of a second, since a display's watchdog ends long ones.
-LAUNCH_WORK = 2**41
+# A display's watchdog ends long launches. These are the most float32 differences in one, and the
+# most rows x bisections. Many cards are 64 times slower in float64.
+LAUNCH_WORK, LAUNCH_ROWS, FLOAT64_COST = 2**41, 2**26, 64
 
 
 def medians(matrix: DeviceMatrix, weights: Any, labels: Any, previous: np.ndarray) -> np.ndarray:
@@ -18,10 +20,15 @@ def medians(matrix: DeviceMatrix, weights: Any, labels: Any, previous: np.ndarra
     order, starts, sort = sort_by_label(runtime, labels, k, None)
     centers = runtime.upload(previous, np.float64)
     run(sort)
-    runtime.bind(
-        "medians", matrix.direct_defines(None), k * plan.ceil_div(d, 8), 256,
-        **matrix.arguments, weights=weights, order=order, starts=starts, centers=centers,
-    )()  # fmt: skip
+    # A float32 fills only the upper 35 bits of a float64.
+    lowest = 29 if center_dtype_for(matrix.element) == np.float32 and matrix.affine is None else 0
+    bits, keys = max(1, LAUNCH_ROWS // matrix.n), runtime.empty((k, d, 2), np.uint64)
+    for first in range(63, lowest - 1, -bits):
+        runtime.bind(
+            "medians", matrix.defines, k * plan.ceil_div(d, 8), 256,
+            **matrix.arguments, weights=weights, order=order, starts=starts, first_bit=first,
+            last_bit=max(first - bits + 1, lowest), keys=keys, centers=centers,
+        )()  # fmt: skip
     return centers.get().astype(previous.dtype)
 
 
@@ -34,8 +41,8 @@ def mean_distances(matrix: DeviceMatrix, order: np.ndarray, sizes: np.ndarray) -
         "means": runtime.empty((n, 2)),
     }
     shared_bytes = plan.DIRECT_ROWS * (plan.DIRECT_CENTERS // 2 + 1) * plan.real_bytes(direct)
-    wave = 2 * runtime.limits.processors * plan.DIRECT_ROWS
-    step = plan.round_up(LAUNCH_WORK // (n * (matrix.d + 16)) + 1, wave)
+    cost = n * (matrix.d + 16) * (1 if direct["REAL"] == "float" else FLOAT64_COST)
+    step = plan.round_up(LAUNCH_WORK // cost + 1, runtime.limits.processors * plan.DIRECT_ROWS)
     for first in range(0, n, step):
         blocks = plan.ceil_div(min(step, n - first), plan.DIRECT_ROWS)
         runtime.bind(

@@ -58,18 +58,17 @@ class DeviceMatrix:
         groups = ceil_div(d, block_columns)
         most_bands = ceil_div(n, 8 * 256 // block_columns)
         bands = min(most_bands, ceil_div(8 * runtime.limits.processors, groups))
-        partials, bad_row = runtime.empty((bands, d, 4)), runtime.upload([n], np.int64)
+        partials = runtime.empty((bands, d, 6))
         runtime.bind(
             "survey_columns", self.defines, (groups, bands), 256,
             **self.arguments, n=n, block_columns=block_columns, largest_value=LARGEST_VALUE,
-            partials=partials, first_bad_row=bad_row,
+            partials=partials,
         )()  # fmt: skip
-        sums, squares, lowest, highest = np.moveaxis(partials.get(), 2, 0)
-        first_bad = int(bad_row.get()[0])
-        if first_bad < n:
+        sums, squares, lowest, highest, bad_rows, anchors = np.moveaxis(partials.get(), 2, 0)
+        if (first_bad := int(bad_rows.min())) < n:
             return Survey(first_bad, Spread(np.full(d, np.nan), math.nan), math.nan, math.nan)
         offsets, lowest, highest = sums.sum(axis=0) / n, lowest.min(axis=0), highest.max(axis=0)
-        mean = self.take(runtime.upload([0], np.int64)).get()[0] + offsets
+        mean = anchors[0] + offsets
         variance = max(0.0, float((squares.sum(axis=0) / n - offsets**2).mean()))
         extent = float(np.maximum(highest - mean, mean - lowest).max())
         return Survey(

@@ -3,6 +3,7 @@
 The numbers follow from register and shared-memory budgets. None has been tuned on a card.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,12 +13,16 @@ DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
 FUSED_THREADS = 128  # in small_rows.cuh
 CLASSES = 8  # in doubts.cuh
 CHUNK_ROWS = 256  # in draw_rows.cu
+LOOKAHEAD = 8  # Lloyd iterations that are queued between waits
+# Up to this many rows, and rows x clusters x columns, scanning the labels beats six launches.
+SCANNED_ROWS, SCANNED_WORK = 2**14, 2**31
 # From this many multiply-adds a pass, pruning is worth its two extra launches.
 PRUNING_WORK = 2**33
 # Up to this many multiply-adds an iteration, one block is as quick as the launches it replaces.
 CHIP_WORK = 2**21
 # Rows packed at a time when the whole fp16 copy is not kept.
 PACKED_CHUNK_BYTES = 2**28
+RESERVED_BYTES = 6400  # of shared memory: the static part, and the driver's share
 TABLE_BYTES = 2**28  # of scores at a time, for neighbours
 # By compute capability, the least (d, k) at which a card has shown the int8 filter to be faster.
 INT8_FROM: dict[int, tuple[int, int]] = {}
@@ -96,11 +101,22 @@ def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:
         (TensorPlan(width, 4, depth, 3, False), 1),
         (TensorPlan(width, 4, 32, 3, False), 1),
     ]
-    reserved = 6400  # static shared memory, and the driver's share
     for plan, blocks in choices:
-        if blocks * (plan.shared_bytes + reserved) <= limits.shared_bytes:
+        if blocks * (plan.shared_bytes + RESERVED_BYTES) <= limits.shared_bytes:
             return plan
     return None
+
+
+def all_tensor_plans(d: int, limits: Limits) -> list[TensorPlan]:
+    """Every tile shape that fits, for a sweep to try."""
+    shapes = itertools.product((2, 4), (32, 64), (2, 3, 4), (True, False))
+    plans = (TensorPlan(round_up(d, shape[1]), *shape) for shape in shapes)
+    results_bytes = 3 * CLASSES * 4  # a row's; they reuse the tiles' memory
+    return [
+        plan
+        for plan in plans
+        if results_bytes * plan.threads <= plan.shared_bytes <= limits.shared_bytes - RESERVED_BYTES
+    ]
 
 
 def fused_plan(n: int, d: int, k: int, real_bytes: int, limits: Limits) -> FusedPlan | None:

@@ -1,13 +1,14 @@
 """The CUDA backend and its rows."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.cuda import cluster_measures, neighbors
-from gpukm.backends.cuda.lloyd import LOOKAHEAD, CudaLloyd
+from gpukm.backends.cuda import cluster_measures, neighbors, plan
+from gpukm.backends.cuda.lloyd import CudaLloyd
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.pixels import CudaPixels
 from gpukm.backends.cuda.runtime import Runtime, run
@@ -16,14 +17,14 @@ from gpukm.backends.cuda.seeding import CudaPotential
 from gpukm.backends.cuda.sources import Defines, storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
 from gpukm.backends.cuda.stack import CudaStack
-from gpukm.backends.cuda.sums import LabelSums, chunk_prefix
+from gpukm.backends.cuda.sums import chunk_prefix, label_sums
 from gpukm.backends.cuda.training import CudaTrainer
 from gpukm.backends.one_block import OneBlock
 from gpukm.backends.protocol import POWER_STEPS, Backend, Spread, Start
 
 
 class CudaBackend:
-    lookahead = LOOKAHEAD
+    lookahead = plan.LOOKAHEAD
     batch_values = 2**27
     group_size = 96  # most groups then fit one tile of 128
 
@@ -63,8 +64,11 @@ class CudaBackend:
             host = arrays.as_numpy(array)
             return self.runtime.upload(host["bfloat16"] if element == "bfloat16" else host)
         if arrays.is_torch(array):
-            # No stream to wait for: `active` has waited for the whole device.
-            array = cupy.from_dlpack(arrays.torch_bits(array).__dlpack__(stream=-1))
+            torch = sys.modules["torch"]
+            with torch.cuda.device(array.device):  # torch keeps a current device of its own
+                bits = arrays.torch_bits(array)
+                torch.cuda.current_stream().synchronize()  # a reshape may have queued a copy
+                array = cupy.from_dlpack(bits.__dlpack__(stream=-1))
         return cupy.ascontiguousarray(array).view(storage_dtype(element))
 
     def to_host(self, array: Any) -> np.ndarray:
@@ -130,9 +134,9 @@ class CudaRows(OneBlock):
         return float(chunk_prefix(self.runtime, values, self.device_weights, self.n)[-1:].get()[0])
 
     def sums(self, labels: Any, k: int) -> np.ndarray:
-        by_label = LabelSums(self.matrix, self.device_weights, labels, k)
-        run(by_label.launches)
-        return by_label.sums.get()
+        sums, launches = label_sums(self.matrix, self.device_weights, labels, k)
+        run(launches)
+        return sums.get()
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> Any:
         direct = self.matrix.direct_defines(centers)

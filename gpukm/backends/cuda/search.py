@@ -24,7 +24,7 @@ class Search:
         self.matrix, self.centers, self.direct, self.problems = matrix, centers, direct, problems
         self.runtime = runtime = matrix.runtime
         self.n, self.k = matrix.n // problems, len(centers) // problems
-        self.status = Status(runtime)
+        self.status = Status(runtime, plan.LOOKAHEAD)
         self.labels = runtime.empty(matrix.n, np.int32)
         self.fused: plan.FusedPlan | None = None
         self.tensor: TensorFilter | None = None

@@ -28,14 +28,15 @@ class CudaPotential:
 
     def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         runtime, count = self._runtime, len(uniforms)
-        drawn, values = runtime.empty(count, np.int64), runtime.empty(count)
+        both = runtime.empty((2, count))  # one array, so one wait
         runtime.spread_over(
             "draw_rows", {}, count, 64,
             values=self._nearest, weights=self._rows.device_weights, n=self._rows.n,
-            prefix=self._prefix, uniforms=runtime.upload(uniforms), draws=count, drawn=drawn,
-            drawn_values=values,
+            prefix=self._prefix, uniforms=runtime.upload(uniforms), draws=count,
+            drawn=both[0].view(np.int64), drawn_values=both[1],
         )()  # fmt: skip
-        return drawn.get(), values.get()
+        drawn, values = both.get()
+        return drawn.view(np.int64), values
 
     def choose(
         self,

@@ -17,15 +17,20 @@ class Fields(NamedTuple):
 
 
 class Status:
-    def __init__(self, runtime: Runtime) -> None:
-        self.array = runtime.upload(Fields(), np.int64)
+    """With room for a log of `logged` pairs of floats, which one wait fetches along with it."""
+
+    def __init__(self, runtime: Runtime, logged: int) -> None:
+        self._words = runtime.upload([*Fields(), *[0] * 2 * logged], np.int64)
+        self.array = self._words[: len(Fields())]
+        self.log = self._words[len(Fields()) :].view(np.float64)
         views = (self.array[place : place + 1] for place in range(len(Fields())))
         self.halt, self.found_empty, _, self.moved_count, self.unsettled_count, self.doubt_count = (
             views
         )
 
-    def read(self) -> Fields:
-        return Fields(*self.array.get().tolist())
+    def read(self) -> tuple[Fields, np.ndarray]:
+        fields, log = np.split(self._words.get(), [len(Fields())])
+        return Fields(*fields.tolist()), log.view(np.float64).reshape(-1, 2)
 
     def write(self, fields: Fields) -> None:
         self.array.set(np.array(fields, np.int64))

@@ -89,3 +89,19 @@ class LabelSums:
         )  # fmt: skip
         add = add_partials(runtime, partials, self.starts, span_rows, self.sums, status)
         self.launches = [*sort, sum_spans, add]
+
+
+def label_sums(
+    matrix: DeviceMatrix, weights: Any, labels: Any, k: int, status: Status | None = None
+) -> tuple[Any, list[Launch]]:
+    """The sums of `LabelSums`, and launches for them, where the sorted order is not needed."""
+    runtime, n, d = matrix.runtime, matrix.n, matrix.d
+    if matrix.is_sparse or n > plan.SCANNED_ROWS or n * k * (d + plan.WARP) > plan.SCANNED_WORK:
+        by_label = LabelSums(matrix, weights, labels, k, status)
+        return by_label.sums, by_label.launches
+    sums = runtime.empty((k, d + 1))
+    return sums, [runtime.spread_over(
+        "scan_and_sum", matrix.defines, k * (d // plan.WARP + 1) * plan.WARP, 128,
+        **matrix.arguments, weights=weights, n=n, labels=labels, k=k, sums=sums,
+        found_empty=status and status.found_empty, halt=status and status.halt,
+    )]  # fmt: skip

@@ -99,14 +99,16 @@ class CudaTrainer:
         self, clusters: np.ndarray, size: int, phase: float
     ) -> tuple[np.ndarray, np.ndarray]:
         runtime, usage, count = self._runtime, self._usage, len(clusters)
-        members, weights = runtime.empty((count, size), np.int64), runtime.empty((count, size))
+        both = runtime.empty((2, count, size))  # one array, so one wait
         runtime.spread_over(
             "sample_members", {}, count * plan.WARP, 128,
             clusters=runtime.upload(clusters, np.int64), count=count, order=usage.order,
             starts=usage.starts, scores=self._scores, weights=self._rows.device_weights,
-            usage=usage.sums, size=size, phase=phase, members=members, member_weights=weights,
+            usage=usage.sums, size=size, phase=phase, members=both[0].view(np.int64),
+            member_weights=both[1],
         )()  # fmt: skip
-        return members.get(), weights.get()
+        members, weights = both.get()
+        return members.view(np.int64), weights
 
     def restart(
         self, clusters: np.ndarray, members: np.ndarray, weights: np.ndarray, masses: np.ndarray
