@@ -16,7 +16,7 @@ from gpukm.color.palette_files import as_palette, write_palette
 from tests.data import blobs
 
 FIXTURES = Path(__file__).parent / "fixtures"
-MOST_BYTES, MOST_SECONDS, COPIES = 2**32, 60, 60
+MOST_BYTES, MOST_SECONDS, COPIES = 2**31, 60, 100
 
 
 def read_rows(path):
@@ -69,8 +69,8 @@ def main(folder):
             path.write_bytes(whole[:place] + (rest if copy % 4 else b""))
             try:
                 read(path)
-            except (ValueError, OSError) as error:
-                assert path.name in str(error) or read is read_model, (source.name, error)
+            except (ValueError, OSError, MemoryError) as error:
+                assert path.name in str(error), (source.name, error)
                 refused += 1
         print(source.name, refused)
 

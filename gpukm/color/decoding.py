@@ -52,7 +52,7 @@ def as_picture(image: Any, in_srgb: bool) -> Picture:
         except UnidentifiedImageError:
             cause = f"it is damaged, or not one of {', '.join(FORMATS)}."
         except MemoryError:
-            raise
+            raise MemoryError(f"{os.fspath(image)} is damaged, or too large for memory.") from None
         except Exception as error:  # Pillow's decoders raise many kinds
             cause = str(error) or type(error).__name__
     raise ValueError(f"cannot read {os.fspath(image)}: {cause}")

@@ -14,6 +14,7 @@ from gpukm.io.optional import require
 
 BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1"}
 VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1"}
+HDF5_ERRORS = RuntimeError, KeyError, TypeError  # h5py raises these too for a damaged file
 SAFETENSORS_TYPES = {"F": "float", "I": "int", "U": "uint"}
 
 
@@ -109,15 +110,21 @@ class Hdf5Shard(Shard):
             if isinstance(item, h5py.Dataset):
                 shapes[name] = item.shape or ()
 
-        with h5py.File(path, "r") as file:
-            file.visititems(note)
-            self.path, self.name, self.key = path, str(path), _chosen(shapes, key)
-            self.dtype = _checked_type(shapes[self.key], file[self.key].dtype).newbyteorder("=")
+        try:
+            with h5py.File(path, "r") as file:
+                file.visititems(note)
+                self.path, self.name, self.key = path, str(path), _chosen(shapes, key)
+                self.dtype = _checked_type(shapes[self.key], file[self.key].dtype).newbyteorder("=")
+        except HDF5_ERRORS as error:
+            raise ValueError(str(error)) from error
         self.n, self.d = shapes[self.key]
 
     def read(self, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
-        with require("h5py").File(self.path, "r") as file:
-            read_slices(file[self.key], ranges, out)
+        try:
+            with require("h5py").File(self.path, "r") as file:
+                read_slices(file[self.key], ranges, out)
+        except (OSError, *HDF5_ERRORS) as error:
+            raise ValueError(f"cannot read {self.name}: {error}") from error
 
 
 class SafetensorsShard(Shard):

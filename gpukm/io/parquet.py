@@ -53,7 +53,7 @@ class ParquetShard(TableShard):
             for name in set(self.used) & set(lists):
                 first = next(file.iter_batches(1, columns=[name]), None)
                 self.widths[name] = 0 if first is None else len(first[0][0].as_py() or [])
-                if first is not None and not self.widths[name]:
+                if self.n and not self.widths[name]:
                     raise ValueError(f"its column {name!r} has no values in row 0")
         self.d = sum(self.widths.values())
         types = (float if name in self.coded else _element_type(kinds[name]) for name in self.used)
