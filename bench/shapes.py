@@ -80,16 +80,18 @@ def spectral(name: str, X: np.ndarray, truth: np.ndarray, solver: str) -> Line:
     return Line(work, f"scikit-learn, {solver}", runs[0][1], runs[1][1], note=note)
 
 
-def dbscan(name: str, X: np.ndarray, eps: float) -> Line:
-    ours, seconds = timed(lambda: gpukm.DBSCAN(eps).fit_predict(X))
+def dbscan(name: str, X: np.ndarray, eps: float, least: int = 5) -> Line:
+    ours, seconds = timed(lambda: gpukm.DBSCAN(eps, min_samples=least).fit_predict(X))
     rivals = [
-        timed(lambda jobs=jobs: cluster.DBSCAN(eps, n_jobs=jobs).fit_predict(X), 2)
+        timed(
+            lambda jobs=jobs: cluster.DBSCAN(eps, min_samples=least, n_jobs=jobs).fit_predict(X), 2
+        )
         for jobs in (None, -1)
     ]
-    peak = peak_megabytes(lambda: gpukm.DBSCAN(eps).fit(X))
+    peak = peak_megabytes(lambda: gpukm.DBSCAN(eps, min_samples=least).fit(X))
     differ = np.count_nonzero(ours != rivals[0][0])
     note = f"{ours.max() + 1:,} clusters; {differ} labels differ; {peak:.0f} MB"
-    work = f"DBSCAN: {name}, {len(X):,} x {X.shape[1]}, eps = {eps}"
+    work = f"DBSCAN: {name}, {len(X):,} x {X.shape[1]}, eps = {eps}, min_samples = {least}"
     return Line(work, "scikit-learn", seconds, min(own for _, own in rivals), note=note)
 
 
@@ -108,8 +110,8 @@ def run(options: Namespace) -> Iterator[Line]:
     yield spectral(
         "blobs", *make_blobs(50_000, 64, centers=10, cluster_std=11, random_state=0), "lobpcg"
     )
-    for eps in (0.005, 0.05):
-        yield dbscan("moons", moons, eps)
+    for eps, least in (0.005, 5), (0.015, 5), (0.05, 5), (0.05, 200):
+        yield dbscan("moons", moons, eps, least)
     short = sentences.X[:50_000, :128]
     yield dbscan(sentences.name, short / np.linalg.norm(short, axis=1, keepdims=True), 0.7)
     for n in (10**5, 10**6):

@@ -14,8 +14,9 @@ from gpukm.algorithms.fit import Fitted, cluster_sizes
 from gpukm.algorithms.lloyd import Lloyd
 from gpukm.algorithms.monitor import Monitor
 from gpukm.algorithms.neighbors import nearest_centers
-from gpukm.algorithms.prices import Market, cheapest
-from gpukm.algorithms.sampling import distances_from, sums_by_label, uniform_sample
+from gpukm.algorithms.passes import distances_from, sums_by_label
+from gpukm.algorithms.prices import Market
+from gpukm.algorithms.sampling import lowest_by_label, uniform_sample
 from gpukm.backends.metric import as_compared, centers_from_sums, reported_inertia
 from gpukm.backends.protocol import Rows
 
@@ -96,7 +97,10 @@ class _Balancer:
         excess = np.bincount(labels, minlength=k) - self.cap
         members = np.flatnonzero(excess[labels] > 0)
         margins = np.ptp(costs[:, members] + prices[clusters[:, members]], axis=0)
-        waiting, room = members[cheapest(labels[members], margins, excess)], np.maximum(-excess, 0)
+        waiting, room = (
+            members[lowest_by_label(labels[members], margins, excess)],
+            np.maximum(-excess, 0),
+        )
         compared, offsets = as_compared(centers, metric), prices / self.mean_weight
         while len(waiting):
             index, waiting = np.split(
@@ -110,7 +114,7 @@ class _Balancer:
             left = np.arange(len(index))
             for choice in range(count):
                 labels[index[left]] = wanted = roomy[places[left, choice]]
-                admitted = cheapest(wanted, keys[left, choice], room)
+                admitted = lowest_by_label(wanted, keys[left, choice], room)
                 room -= np.bincount(wanted[admitted], minlength=k)
                 if not len(left := np.delete(left, admitted)):
                     break

@@ -21,8 +21,10 @@ SOLITARY_VALUES = 2**24
 # From this many multiply-adds an iteration, and rows per cluster, a problem is large.
 LARGE_WORK, LARGE_ROWS_PER_CLUSTER = 2**25, 32
 # The gain that ends Lloyd. After many steps on parts, a whole pass only removes their noise.
-SMALL_GAIN, LARGE_GAIN, TRAINED_GAIN, MANY_STEPS = 1e-5, 2e-3, 2e-2, 24
+SMALL_GAIN, LARGE_GAIN, TRAINED_GAIN, MANY_STEPS = 1e-5, 3e-4, 2e-2, 24
 SEEDING_ROWS_PER_CLUSTER, FEWEST_SEEDING_ROWS = 8, 1024
+# With so few columns, centres cannot slip past each other, so the seeds must be better.
+FLAT_COLUMNS = 4
 # Seeding that costs more than this goes a problem at a time, which needs far fewer passes.
 HEAVY_SEEDING = 2**26
 # Parts start at this many rows per cluster and double. Each size gets a pass, up to a limit.
@@ -66,7 +68,7 @@ def fit_stacked(
                 centers = rows.subset(index, weights).stacked(count).step(centers)
                 passes, steps = passes + 1 / parts, steps + 1
         parts //= 2
-    gain = TRAINED_GAIN if steps >= MANY_STEPS else LARGE_GAIN
+    gain = TRAINED_GAIN if steps >= MANY_STEPS and d > FLAT_COLUMNS else LARGE_GAIN
     return stack.descend(centers, Descent(math.floor(max_iter - passes), gain / effort**2, STRIDE))
 
 
@@ -75,7 +77,8 @@ def _sampled_seeds(
 ) -> Centers:
     """D² seeds on a sample drawn half by weight, and half by distance from a rough mean."""
     n, backend = rows.n // count, rows.backend
-    size = min(n, max(SEEDING_ROWS_PER_CLUSTER * k, FEWEST_SEEDING_ROWS))
+    is_flat = rows.d <= FLAT_COLUMNS
+    size = min(n, max(SEEDING_ROWS_PER_CLUSTER * (4 if is_flat else 1) * k, FEWEST_SEEDING_ROWS))
     firsts = n * np.arange(count)[:, None]
     means = rows.take((firsts + rng.integers(n, size=32)).ravel()).reshape(count, 32, -1).mean(1)
     problems = backend.from_host(np.repeat(np.arange(count, dtype=np.int32), n))
@@ -91,8 +94,8 @@ def _sampled_seeds(
         stands_for[problem] = shares[index[problem]].min() / shares[index[problem]]
     sample = rows.subset((firsts + index).ravel(), stands_for.ravel())
     if size * k * rows.d > HEAVY_SEEDING:
-        return stack.place(_seeds_one_by_one(sample, count, k, 1, rng))
-    trials = seeding.greedy_trials(k) if size * k * rows.d < HEAVY_SEEDING / 32 else 1
+        return stack.place(_seeds_one_by_one(sample, count, k, seeding.greedy_trials(k), rng))
+    trials = seeding.greedy_trials(k) if is_flat or size * k * rows.d < HEAVY_SEEDING / 32 else 1
     return sample.stacked(count).seed(rng.random((count, k, trials)))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from gpukm.algorithms.sampling import distances_to
+from gpukm.algorithms.passes import distances_to
 from gpukm.backends.metric import RIGHT_ANGLE, as_squared
 from gpukm.backends.protocol import Block
 

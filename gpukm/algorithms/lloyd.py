@@ -7,7 +7,8 @@ import numpy as np
 
 from gpukm.algorithms.journal import State
 from gpukm.algorithms.monitor import Monitor
-from gpukm.algorithms.sampling import Lowest, distances_to, total_scatter
+from gpukm.algorithms.passes import distances_to, total_scatter
+from gpukm.algorithms.sampling import Lowest
 from gpukm.backends.metric import as_compared
 from gpukm.backends.protocol import BackendArray, Block, LloydRun, Rows
 

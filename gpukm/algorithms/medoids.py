@@ -6,7 +6,8 @@ import numpy as np
 
 from gpukm.algorithms import seeding
 from gpukm.algorithms.neighbors import nearest_rows
-from gpukm.algorithms.sampling import distances_from, distances_to, sums_by_label, uniform_sample
+from gpukm.algorithms.passes import distances_from, distances_to, sums_by_label
+from gpukm.algorithms.sampling import uniform_sample
 from gpukm.backends.metric import centers_from_sums, reported_distances
 from gpukm.backends.protocol import Block, Rows
 

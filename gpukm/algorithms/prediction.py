@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukm.algorithms.fit import Fitted, trainable
 from gpukm.algorithms.neighbors import nearest_centers
-from gpukm.algorithms.sampling import distances_to
+from gpukm.algorithms.passes import distances_to
 from gpukm.backends.metric import as_compared, reported_distances
 from gpukm.backends.protocol import BackendArray, Block, Rows
 

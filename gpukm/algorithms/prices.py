@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.algorithms.sampling import lowest_by_label
+
 # A row's choice is softened over this share of the gap between its first and third candidates.
 SOFTNESS = 0.04
 LEAST_SHARE = 1e-3  # of a row, below which it adds no curvature
@@ -114,7 +116,7 @@ class Market:
                 passing = np.bincount(onward.clip(0), passing, self.k).astype(int) * (onward >= 0)
                 flows += passing
             options, rows = np.nonzero(self.clusters == np.where(flows > 0, onward, -1)[labels])
-            leaving = cheapest(labels[rows], margins[options, rows], flows)
+            leaving = lowest_by_label(labels[rows], margins[options, rows], flows)
             lines[rows[leaving]] = options[leaving]
             prices += np.minimum(lengths, lengths[flows > 0].max())
         return lines
@@ -140,11 +142,3 @@ class Market:
         # Each link costs a little, which keeps chains short.
         graph = csr_array((lowest.clip(0) + 0.01 * self.gaps[ends[1]], ends), (self.k, self.k))
         return dijkstra(graph, True, np.flatnonzero(excess < 0), True, min_only=True)[:2]
-
-
-def cheapest(labels: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The places of the `counts[c]` lowest keys with each label c."""
-    order = keys.argsort(stable=True)
-    order = order[labels[order].astype(np.min_scalar_type(len(counts))).argsort(stable=True)]
-    sizes, own = np.bincount(labels, minlength=len(counts)), labels[order]
-    return order[np.arange(len(order)) - (np.cumsum(sizes) - sizes)[own] < counts[own]]

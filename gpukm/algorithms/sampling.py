@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from gpukm.backends.protocol import BackendArray, Block, Rows
+from gpukm.algorithms.passes import distances_to, total_scatter
+from gpukm.backends.protocol import Block, Rows
 
 
 @dataclass(frozen=True)
@@ -27,36 +28,6 @@ class Lowest:
         return Lowest(self.count, np.concatenate([self.keys, other.keys]), columns).trimmed()
 
 
-def distances_to(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label and squared distance, on the host."""
-    backend = block.backend
-    alone = len(centers) == 1
-    labels = backend.from_host(np.zeros(block.n, np.int32)) if alone else block.nearest(centers)
-    return backend.to_host(labels), backend.to_host(block.residuals(centers, labels))
-
-
-def _labels_of(labels: np.ndarray, block: Block, first: int) -> BackendArray:
-    return block.backend.from_host(labels[first : first + block.n])
-
-
-def _sums(labels: np.ndarray, k: int, block: Block, first: int) -> tuple[np.ndarray]:
-    return (block.sums(_labels_of(labels, block, first), k),)
-
-
-def sums_by_label(rows: Rows, labels: np.ndarray, k: int) -> np.ndarray:
-    """`Block.sums`, for int32 labels on the host."""
-    return rows.fold(partial(_sums, labels, k))[0]
-
-
-def _residuals(centers: np.ndarray, labels: np.ndarray, block: Block, first: int) -> tuple[list]:
-    return ([block.backend.to_host(block.residuals(centers, _labels_of(labels, block, first)))],)
-
-
-def distances_from(rows: Rows, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`Block.residuals`, from and to the host."""
-    return np.concatenate(rows.fold(partial(_residuals, centers, labels))[0])
-
-
 def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
     """`size` rows with their own weights, one of them not 0, and their numbers."""
     numbers = np.sort(rng.choice(rows.n, size, replace=False))
@@ -65,19 +36,6 @@ def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Blo
     if not rows.weights[numbers].any():
         numbers[0] = rows.weights.argmax()
     return rows.subset(numbers, rows.weights[numbers]), numbers
-
-
-def _scatter_of(mean: np.ndarray, block: Block, first: int) -> tuple[float]:
-    labels = block.backend.from_host(np.zeros(block.n, np.int32))
-    return (block.total(block.residuals(mean[None], labels)),)
-
-
-def total_scatter(rows: Rows) -> float:
-    """The inertia of one centre at the unweighted mean."""
-    spread = rows.spread()
-    if rows.weights is None:
-        return spread.scatter * rows.n
-    return rows.fold(partial(_scatter_of, spread.mean))[0]
 
 
 def _draw_from(
@@ -126,3 +84,11 @@ def coreset(rows: Rows, size: int, k: int, rng: np.random.Generator) -> tuple[Bl
         numbers = np.append(numbers, np.setdiff1d(np.arange(k), numbers)[:missing])
         weights = np.pad(weights, (0, missing))
     return rows.subset(numbers, weights), numbers
+
+
+def lowest_by_label(labels: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The places of the `counts[c]` lowest keys with each label c."""
+    order = keys.argsort(stable=True)
+    order = order[labels[order].astype(np.min_scalar_type(len(counts))).argsort(stable=True)]
+    sizes, own = np.bincount(labels, minlength=len(counts)), labels[order]
+    return order[np.arange(len(order)) - (np.cumsum(sizes) - sizes)[own] < counts[own]]

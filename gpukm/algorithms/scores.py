@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.algorithms.prices import cheapest
-from gpukm.algorithms.sampling import distances_from, sums_by_label
+from gpukm.algorithms.passes import distances_from, sums_by_label
+from gpukm.algorithms.sampling import lowest_by_label
 from gpukm.backends.protocol import Block, Rows
 
 TABLE_ENTRIES = 2**22
@@ -30,7 +30,7 @@ def topped_up(
     if missing.max() <= 0:
         return sample
     pool = np.setdiff1d(np.flatnonzero((missing > 0)[labels]), sample)
-    return np.append(sample, pool[cheapest(labels[pool], rng.random(len(pool)), missing)])
+    return np.append(sample, pool[lowest_by_label(labels[pool], rng.random(len(pool)), missing)])
 
 
 def sampled_silhouette(

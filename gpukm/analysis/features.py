@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.algorithms.sampling import sums_by_label
+from gpukm.algorithms.passes import sums_by_label
 from gpukm.backends.protocol import Rows
 from gpukm.datasets.categories import Coded
 from gpukm.datasets.dataset import Scaling

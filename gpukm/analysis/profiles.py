@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from gpukm.algorithms.prices import cheapest
+from gpukm.algorithms.sampling import lowest_by_label
 from gpukm.analysis import features
 from gpukm.analysis.features import Feature
 from gpukm.backends.metric import reported_distances
@@ -195,7 +195,7 @@ def profiles_of(study: Study, n_features: int, n_rows: int, rng: np.random.Gener
     sizes = np.bincount(places, minlength=k + 1)
 
     def lowest(keys: np.ndarray) -> list[np.ndarray]:
-        chosen = cheapest(places, keys, np.full(k + 1, n_rows))
+        chosen = lowest_by_label(places, keys, np.full(k + 1, n_rows))
         return np.split(chosen, np.minimum(sizes, n_rows).cumsum())
 
     typical, drawn = lowest(study.distances), lowest(rng.random(rows.n))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms.sampling import distances_from
+from gpukm.algorithms.passes import distances_from
 from gpukm.backends.metric import reported_distances
 from gpukm.datasets.categories import Coded
 from gpukm.datasets.dataset import Dataset
