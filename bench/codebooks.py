@@ -11,7 +11,7 @@ import gpukm
 from bench import data
 from bench.measure import Line, change, inertia, timed
 
-PARTS, LISTS, PROBES = 48, 256, 16
+PARTS, LISTS, PROBES = 48, 256, (1, 4, 16, 64)
 
 
 def as_problems(X: np.ndarray) -> np.ndarray:
@@ -74,23 +74,26 @@ def recall(embeddings: data.Data) -> Line:
         index.is_trained = True
         return index
 
-    def trial(is_ours: bool, seed: int) -> tuple[float, float]:
+    def trial(is_ours: bool, seed: int) -> list[float]:
         index, seconds = timed(lambda: train(is_ours, seed), 1e-9)
         index.add(X)
-        index.nprobe = PROBES
-        return seconds, (index.search(queries, 10)[1][:, :, None] == truth[:, None]).any(1).mean()
+        found = [
+            index.search(queries, 10, params=faiss.SearchParametersIVF(nprobe=n))[1] for n in PROBES
+        ]
+        return [seconds, *((own[:, :, None] == truth[:, None]).any(1).mean() for own in found)]
 
     ours, theirs = (
         np.mean([trial(own, seed) for seed in range(3)], axis=0) for own in (True, False)
     )
-    note = f"recall@10 with {PROBES} probes, over 3 seeds: {ours[1]:.4f} against {theirs[1]:.4f}"
-    return Line(
-        f"IVF{LISTS},PQ{PARTS}: {embeddings.work(LISTS)}",
-        "faiss's training",
-        ours[0],
-        theirs[0],
-        note=note,
+    recalls = (
+        f"{a:.3f} against {b:.3f} with {n}"
+        for n, a, b in zip(PROBES, ours[1:], theirs[1:], strict=True)
     )
+    work, note = (
+        f"IVFPQ, {PARTS} bytes: {embeddings.work(LISTS)}",
+        f"recall@10 {', '.join(recalls)} probes",
+    )
+    return Line(work, "faiss's training", ours[0], theirs[0], note=note)
 
 
 def balanced(name: str, X: np.ndarray) -> Line:

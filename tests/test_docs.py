@@ -1,19 +1,77 @@
-"""The Python examples in the docs run."""
+"""The examples in the docs run, and the pages keep up with the code."""
 
+import inspect
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
+
+import gpukm
+from tests.data import blobs
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    path.name: examples
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (examples := re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.S))
+    path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_examples(page, tmp_path, monkeypatch):
+def examples(language):
+    found = {
+        path.name: re.findall(rf"```{language}\n(.*?)```", text, re.S)
+        for path, text in PAGES.items()
+    }
+    return [pytest.param("\n".join(found[name]), id=name) for name in sorted(found) if found[name]]
+
+
+@pytest.mark.parametrize("code", examples("python"))
+def test_python_examples(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(PAGES[page]), page, "exec"), {})
+    exec(code, {})
+
+
+def write_inputs():
+    """The files that the example commands name."""
+    for folder in ("shards", "photos", "sprites"):
+        Path(folder).mkdir()
+    X = blobs(1100, 4)
+    for name in ("embeddings.npy", "shards/0.npy"):
+        np.save(name, X)
+    pd.DataFrame({"vector": list(X)}).to_parquet("shards/0.parquet")
+    table = pd.DataFrame({"name": range(200), "age": X[:200, 0], "spend": X[:200, 1], "plan": "a"})
+    for name in ("customers.csv", "new_customers.csv"):
+        table.to_csv(name, index=False)
+    for name in ("photo.jpg", "photos/a.jpg", "sprites/a.png"):
+        Image.fromarray((X[:300, :3] * 40 % 256).astype(np.uint8).reshape(15, 20, 3)).save(name)
+
+
+@pytest.mark.parametrize(
+    "script", [own for own in examples("sh") if "\ngpukm" in f"\n{own.values[0]}"]
+)
+def test_command_examples(script, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_inputs()
+    for line in re.findall(r"^gpukm (.*)", script, re.M):
+        if "--scheduler" not in line:  # test_dask.py covers it, with a cluster of its own
+            status, _, errors = run(*shlex.split(line, comments=True))
+            assert status == 0, (line, errors)
+
+
+@pytest.mark.parametrize("name", gpukm.__all__)
+def test_the_reference_has_every_name_and_parameter(name):
+    (line,) = re.findall(rf"^\| `{name}` \|([^|]*)", PAGES[ROOT / "docs/api.md"], re.M)
+    if name not in ("metrics", "Dataset", "Quantized") and not name.endswith("Error"):
+        parameters = inspect.signature(getattr(gpukm, name)).parameters.keys() - {"device"}
+        assert set(re.findall(r"`(\w+)`", line)) == parameters
+
+
+def test_every_link_leads_somewhere():
+    for path, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+            other = (path.parent / target).resolve() if target else path
+            headings = re.findall(r"^#+ (.*)", PAGES.get(other, ""), re.M)
+            assert other.exists(), (path.name, target)
+            assert anchor in ["", *(re.sub(r"\W+", "-", own.lower()) for own in headings)], anchor

@@ -15,7 +15,6 @@ from gpukm.backends.protocol import BackendArray, Block
 Rule = Callable[[Block, BackendArray, np.ndarray], np.ndarray]
 
 SAMPLE_ROWS_PER_CLUSTER, FEWEST_SAMPLE_ROWS = 128, 8192
-LEAST_GAIN = 1e-4
 
 
 class _Run(NamedTuple):
@@ -32,9 +31,13 @@ def fit_by_rule(
     n_init: int,
     max_iter: int,
     rule: Rule,
+    least_gain: float,
     rng: np.random.Generator,
 ) -> Fitted:
-    """Named starts compete on a sample, if there are many rows. Given ones run to a fixed point."""
+    """Runs end at a fixed point, unless the rows are many and the start is a named one.
+
+    Then the starts compete on a sample, and a run ends once it gains under `least_gain`.
+    """
     size, sample = max(SAMPLE_ROWS_PER_CLUSTER * k, FEWEST_SAMPLE_ROWS), rows
     if trainable(rows, k).n > 2 * size and isinstance(init, str):
         sample = uniform_sample(rows, size, rng)[0]
@@ -46,7 +49,7 @@ def fit_by_rule(
             return sample.take(seeding.random_seeds(sample, k, rng))
         return sample.take(seeding.d2_seeds(sample, k, seeding.greedy_trials(k), rng))
 
-    gain = 0 if sample is rows else LEAST_GAIN
+    gain = 0 if sample is rows else least_gain
     runs = (_alternate(sample, start(), rule, max_iter, gain) for _ in range(n_init))
     best = min(runs, key=lambda run: run.cost)
     if sample is not rows:

@@ -22,7 +22,7 @@ Tile = tuple[np.ndarray, np.ndarray | None]  # None: the first set with itself
 NOISE = -1
 VIEW_COLUMNS = 8
 PAIRS_PER_ROW, FEWEST_PAIRS, MOST_PAIRS = 64, 2**16, 2**22
-FIRST_WITNESSES = 32
+FIRST_WITNESSES, JOINS_PER_ROW = 32, 24
 CENTER_VALUES = 2**24
 # Pairs with a row that is not yet core wait for the end. With more, the sweep is made again.
 MOST_WAITING = 2**24
@@ -147,7 +147,8 @@ class _Clusters:
         """Takes in pairs that may come again, and so must not be counted."""
         totals = np.bincount(places, self.weights.take(neighbors), len(numbers))
         self.is_core[numbers[totals >= self.min_samples]] = True
-        self.join(numbers.take(places), neighbors)
+        some = slice(None, None, len(places) // (JOINS_PER_ROW * len(numbers)) + 1)
+        self.join(numbers.take(places[some]), neighbors[some])
 
     def roots(self, numbers: np.ndarray) -> np.ndarray:
         roots = self.parents.take(numbers)
@@ -164,6 +165,8 @@ class _Clusters:
 
     def join(self, first: np.ndarray, second: np.ndarray) -> Pairs:
         """Joins the pairs of core rows, and returns the others."""
+        if len(first) > FEWEST_PAIRS // 4:  # a few pairs usually make most of the rest needless
+            self.join(first[::8], second[::8])
         are_core = self.is_core.take(first) & self.is_core.take(second)
         ends = np.array([self.roots(first[are_core]), self.roots(second[are_core])])
         ends = ends.compress(ends[0] != ends[1], axis=1)

@@ -7,6 +7,8 @@ from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.estimators.centers import CenterEstimator
 
+LEAST_GAIN = 1e-4
+
 
 class KMedians(CenterEstimator):
     """Clusters by Manhattan distance, with medians for centres, which outliers barely move.
@@ -63,7 +65,7 @@ class KMedians(CenterEstimator):
         rng, matrix = as_generator(self.random_state), as_matrix(X)
         starts = self._starts(matrix, rng, {"k-means++": 3, "random": 3})
         with self._resident(matrix, sample_weight, self.metric) as rows:
-            result = fit_by_rule(rows, k, *starts, max_iter, type(rows).medians, rng)
+            result = fit_by_rule(rows, k, *starts, max_iter, type(rows).medians, LEAST_GAIN, rng)
         self._check_columns(X, matrix, reset=True)
         self._store(result, rows)
         return self

@@ -15,6 +15,8 @@ from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.parameters import as_generator, check_amount, check_choice, check_count
 from gpukm.estimators.centers import CenterEstimator
 
+LEAST_GAIN = 1e-6  # a mode may yet flip after many slow iterations
+
 
 class KPrototypes(CenterEstimator):
     """Clusters a table with numeric and categorical columns, by means and commonest values.
@@ -93,7 +95,9 @@ class KPrototypes(CenterEstimator):
             )
         matrix = mixed.embedded(coded.recoded(mixed.categories))
         with self._resident(matrix, sample_weight, "euclidean") as rows:
-            result = fit_by_rule(rows, k, init, n_init, max_iter, partial(_prototypes, mixed), rng)
+            result = fit_by_rule(
+                rows, k, init, n_init, max_iter, partial(_prototypes, mixed), LEAST_GAIN, rng
+            )
             centers = mixed.prototypes(result.centers)
             labels, cost = rows.label(mixed.embedded(centers, False))
             result = result._replace(

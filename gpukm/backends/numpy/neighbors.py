@@ -12,7 +12,7 @@ from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 Found = tuple[np.ndarray, np.ndarray]
 
-TREE_COLUMNS, TREE_ROWS = 8, 2**14
+TREE_COLUMNS, TREE_ROWS = 8, 2**11
 HELD_CANDIDATES = 2**20
 PROBED_ROWS = 16, 256
 
@@ -228,6 +228,6 @@ def _pairs_by_tree(tiles: DenseTiles, centers: np.ndarray, reach: float, most: i
         beyond = unsure[exact > reach]
         return (np.delete(places, beyond), np.delete(own, beyond)) if len(beyond) else (places, own)
 
-    parts = map_tiles(find, tiles.n, TREE_ROWS)
+    parts = map_tiles(find, tiles.n, max(TREE_ROWS, tiles.n // 8 + 1))
     places, own = map(np.concatenate, zip(*parts, strict=True))
     return places, own
