@@ -152,8 +152,12 @@ class _Clusters:
 
     def roots(self, numbers: np.ndarray) -> np.ndarray:
         roots = self.parents.take(numbers)
-        if len(behind := np.flatnonzero(self.parents.take(roots) != roots)):
-            roots[behind] = self.parents[numbers[behind]] = self.roots(roots[behind])
+        behind = stale = np.flatnonzero(self.parents.take(roots) != roots)
+        while len(behind):  # each step also halves the path for later
+            own = roots[behind]
+            roots[behind] = self.parents[own] = self.parents[self.parents[own]]
+            behind = behind[self.parents.take(roots[behind]) != roots[behind]]
+        self.parents[numbers[stale]] = roots[stale]
         return roots
 
     def largest_among(self, numbers: np.ndarray) -> np.ndarray:

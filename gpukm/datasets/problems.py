@@ -1,5 +1,6 @@
 """A batch of problems, checked and cut into stacks of equal shape."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,10 +25,10 @@ class Stacked(NamedTuple):
 class Problems:
     def __init__(self, X: Any, sample_weight: Any) -> None:
         self.is_ragged = isinstance(X, list | tuple)
-        self.items = (
-            [_on_host(item, number) for number, item in enumerate(X)] if self.is_ragged else X
-        )
-        if not self.is_ragged:
+        self.items: Any
+        if self.is_ragged:
+            self.items = [_on_host(item, number) for number, item in enumerate(X)]
+        else:
             self.items = X if arrays.gpu_of(X) is not None else arrays.as_numpy(X)
             if len(self.items.shape) != 3:
                 raise ValueError(
@@ -77,7 +78,7 @@ class Problems:
             longest = int(lengths[alike - 1])
             room = most_values // (longest * (self.d + 4))
             room = 1 if longest * self.d > solitary_values else min(max(room, 2), MOST_STACKED)
-            stop = start + -(-(alike - start) // -(-(alike - start) // room))
+            stop = start + math.ceil((alike - start) / math.ceil((alike - start) / room))  # evenly
             yield self._stacked(order[start:stop], int(lengths[stop - 1]))
             start = stop
 
@@ -85,7 +86,7 @@ class Problems:
         lengths, weights = self.lengths[numbers], None
         if self.weights is not None or lengths[0] < n:
             weights = (np.arange(n) < lengths[:, None]).astype(np.float64)
-            for line, number in enumerate(numbers.tolist() if self.weights else []):
+            for line, number in enumerate(numbers.tolist()):
                 if self.weights and self.weights[number] is not None:
                     weights[line, : lengths[line]] = self.weights[number]
             weights = weights.ravel()

@@ -10,8 +10,8 @@ from gpukm.backends.numpy.dense import DenseTiles, Index
 from gpukm.backends.numpy.scoring import Packed, Scorer
 from gpukm.backends.protocol import Spread
 
-# Rows are packed once and for all only up to this size, which keeps memory bounded.
-KEPT_BYTES = 2**26
+# Rows are packed once and for all only if that takes no more memory than one scored tile does.
+KEPT_BYTES = 2**23
 # Rows whose mean is within this many scatters of the origin gain little from centring.
 NEAR_ORIGIN = 4
 LONG_ROW, FEW_ROWS = 16, 256
