@@ -14,7 +14,8 @@ from gpukm.backends.protocol import Spread
 KEPT_BYTES = 2**23
 # Rows whose mean is within this many scatters of the origin gain little from centring.
 NEAR_ORIGIN = 4
-LONG_ROW, FEW_ROWS = 16, 256
+# Short rows are scored faster packed, with a column of ones, even if that is done every time.
+SHORT_ROW, LONG_ROW, FEW_ROWS = 4, 16, 256
 
 
 class PlainScorer(Scorer):
@@ -84,7 +85,7 @@ class PreparedRows:
             is_ready and tiles.affine is None and _is_near_origin(spread.mean, spread.scatter)
         )
         fits = 4 * tiles.n * (tiles.d + 1) <= KEPT_BYTES
-        if is_ready and (tiles.d > LONG_ROW or not fits):
+        if is_ready and tiles.d > (LONG_ROW if fits else SHORT_ROW):
             return cls(tiles, spread, is_copied=False)
         return cls(tiles, spread, is_copied=True) if fits else None
 
