@@ -16,13 +16,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
 
     const index_t first = static_cast<index_t>(blockIdx.y) * range_k;
     const int own_k = lesser(range_k, padded_k - static_cast<int>(first));
-    walk_tiles<false>(
-        rows, numbers, floors, centers + first * width, center_floors + first, nullptr, own_k,
-        width, [&](int tile, int r, auto score) {
-            const index_t row = static_cast<index_t>(blockIdx.x) * TILE_ROWS + thread_line(r);
-            if (row >= count) return;
-            float* line = table + row * padded_k + first + tile * TILE_CENTERS + thread_class();
+    const index_t first_row = static_cast<index_t>(blockIdx.x) * TILE_ROWS;
+    const int present = lesser(count - first_row, index_t(TILE_ROWS));
+    float* corner = table + first_row * padded_k + first + thread_class();
+    walk_tiles<false>(rows, numbers, floors, centers + first * width, center_floors + first,
+                      nullptr, own_k, width, [&](int tile, int r, auto score) {
+                          if (thread_line(r) >= present) return;
+                          // 32 bits save registers, and are enough since plan.py bounds the table.
+                          float* line = corner + (thread_line(r) * padded_k + tile * TILE_CENTERS);
 #pragma unroll
-            for (int slot = 0; slot < SLOTS; ++slot) line[slot * CLASSES] = score(slot);
-        });
+                          for (int slot = 0; slot < SLOTS; ++slot)
+                              line[slot * CLASSES] = score(slot);
+                      });
 }

@@ -123,7 +123,9 @@ def test_pipelines_of_text_and_of_frames_with_lists(tmp_path):
         (texts, TfidfVectorizer()),
         (frame, make_column_transformer((TfidfVectorizer(), "text"))),
     ):
-        pipeline = make_pipeline(first, "passthrough", make_pipeline(KMeans(2))).fit(X)
+        pipeline = make_pipeline(
+            first, "passthrough", make_pipeline(KMeans(2, random_state=0))
+        ).fit(X)
         assert "cat" in str(write_report(pipeline, X, tmp_path / "report.html"))
 
 

@@ -98,7 +98,7 @@ def test_medoids_from_given_rows_and_few_distinct_ones():
     X = np.repeat([[0.0], [5]], 10, axis=0)
     assert KMedoids(2, init=[0, 1], sample_size=4).fit(X).inertia_ == 0
     with pytest.warns(UserWarning, match="distinct clusters"):
-        assert len(set(KMedoids(3).fit(X).medoid_indices_)) == 3
+        assert len(set(KMedoids(3, random_state=0).fit(X).medoid_indices_)) == 3
 
 
 def customers(n=150, kinds=3, seed=0):
@@ -143,10 +143,12 @@ def test_a_category_is_the_same_in_any_type():
 
 
 def test_a_category_is_the_same_in_any_spelling():
-    model = KPrototypes(4, categorical=[0]).fit([[True], [1.0], ["\u00e9"], ["Red"]][::-1])
+    model = KPrototypes(4, categorical=[0], random_state=0).fit(
+        [[True], [1.0], ["\u00e9"], ["Red"]][::-1]
+    )
     assert_array_equal(model.predict([["red"], ["e\u0301 "], ["1.0"], ["TRUE"]]), model.labels_)
     with pytest.warns(UserWarning, match="'Red' and 'red'"):
-        assert KPrototypes(2, categorical=[0]).fit([["Red"], ["red"]]).inertia_ == 0
+        assert KPrototypes(2, categorical=[0], random_state=0).fit([["Red"], ["red"]]).inertia_ == 0
 
 
 def test_prototypes_can_be_renumbered():

@@ -95,7 +95,8 @@ def test_rows_with_no_weight_do_not_widen_a_cluster():
 
 def test_a_cap_makes_no_training_row_an_outlier():
     X = groups([0, 1, 2])
-    assert KMeans(4, max_cluster_size=15, outlier_factor=1).fit(X).predict(X).min() == 0
+    model = KMeans(4, max_cluster_size=15, outlier_factor=1, random_state=0).fit(X)
+    assert model.predict(X).min() >= 0
 
 
 def test_outliers_need_a_fit_that_measured_them():

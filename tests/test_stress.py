@@ -63,8 +63,10 @@ def test_a_thousand_fits_leave_nothing_behind():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda X: KMeans(3, max_cluster_size=40, effort=0.1).fit(X).nearest_rows(X, 2),
-        lambda X: gpukm.batched_kmeans(X.reshape(2, 50, 36), 2, max_iter=2),
+        lambda X: (
+            KMeans(3, max_cluster_size=40, effort=0.1, random_state=0).fit(X).nearest_rows(X, 2)
+        ),
+        lambda X: gpukm.batched_kmeans(X.reshape(2, 50, 36), 2, max_iter=2, random_state=0),
         lambda X: gpukm.DBSCAN(8).fit(X),
     ],
 )

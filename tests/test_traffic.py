@@ -50,6 +50,11 @@ def test_predict(count):
     assert counts["uploaded"] < 8 * K * 36 + 1000
 
 
+def test_a_batch_of_small_problems(count):
+    counts = count(lambda X: gpukm.batched_kmeans(X.reshape(16, -1, 2), 3, random_state=0), 2)
+    assert (counts["solve_problems"], counts["launches"], counts["waits"]) == (1, 2, 6)
+
+
 def test_plain_seeding(count):
     counts = count(lambda X: gpukm.kmeans_plusplus(X, K, n_local_trials=1, random_state=0), 36)
     assert counts["launches"] <= 17 and counts["waits"] <= 8
