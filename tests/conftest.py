@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import gpukm
 from gpukm.algorithms import auto
 from gpukm.backends.cuda import plan, probe
+from gpukm.backends.numpy import pruning
 from gpukm.cli import main
 from tests.emulator import EmulatedCuPy
 
@@ -38,7 +39,8 @@ def install_cupy(monkeypatch):
 
 
 def _scale_down(monkeypatch):
-    monkeypatch.setattr(plan, "PRUNING_WORK", 0)
+    for module in (plan, pruning):
+        monkeypatch.setattr(module, "PRUNING_WORK", 0)
     monkeypatch.setattr(plan, "SCANNED_ROWS", 200)
 
 
@@ -51,6 +53,7 @@ def emulate(install_cupy, monkeypatch):
 
 def _device(request):
     if request.param == "numpy":
+        _scale_down(request.getfixturevalue("monkeypatch"))
         return "cpu"
     if request.param == "card":
         _scale_down(request.getfixturevalue("monkeypatch"))
