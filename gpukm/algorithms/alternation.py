@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukm.algorithms import seeding
 from gpukm.algorithms.fit import Fitted, Init, trainable
-from gpukm.algorithms.monitor import Monitor
+from gpukm.algorithms.monitor import Monitor, Pass
 from gpukm.algorithms.sampling import uniform_sample
 from gpukm.backends.protocol import BackendArray, Block
 
@@ -21,7 +21,7 @@ class _Run(NamedTuple):
     centers: np.ndarray
     labels: BackendArray
     cost: float
-    monitor: Monitor
+    history: list[Pass]
 
 
 def fit_by_rule(
@@ -54,7 +54,7 @@ def fit_by_rule(
     best = min(runs, key=lambda run: run.cost)
     if sample is not rows:
         best = _alternate(rows, best.centers, rule, max_iter, gain)
-    return Fitted(best.centers, rows.backend.to_host(best.labels), best.cost, best.monitor.history)
+    return Fitted(best.centers, rows.backend.to_host(best.labels), best.cost, best.history)
 
 
 def _alternate(rows: Block, centers: np.ndarray, rule: Rule, max_iter: int, gain: float) -> _Run:
@@ -69,7 +69,7 @@ def _alternate(rows: Block, centers: np.ndarray, rule: Rule, max_iter: int, gain
         monitor.record("lloyd", cost)
         if is_fixed or not cost or (gain and before - cost <= gain * cost):
             break
-    return _Run(centers, labels, cost, monitor)
+    return _Run(centers, labels, cost, monitor.history)
 
 
 def _refilled(rows: Block, centers: np.ndarray, labels: BackendArray) -> np.ndarray:
