@@ -24,7 +24,7 @@ PACKAGES = (
 
 def machine(device: str = "auto") -> dict[str, Any]:
     digest = hashlib.sha256()
-    for path in sorted(kernel_folder().glob("*.cu*")):
+    for path in sorted(kernel_folder().rglob("*.cu*")):
         digest.update(path.read_bytes())
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     fields = ("internal_api", "version", "architecture", "num_threads")

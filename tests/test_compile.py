@@ -28,6 +28,7 @@ PARAMETERS = {
 
 def variants(file, capability):
     code = sources.whole_source(file)
+    file = file.rpartition("/")[2]
     if "GPUKM_TENSOR_TILE_CUH" in code:
         limits = plan.Limits(capability, 1, CARDS[capability])
         plans = {plan.tensor_plan(d, limits) for d in range(9, 1100)} - {None}

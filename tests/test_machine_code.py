@@ -42,7 +42,7 @@ def loops(cubin, folder):
 )
 def test_the_tensor_filter(tmp_path, d, int8, product, epilogue):
     defines = plan.tensor_plan(d, plan.Limits(90, 132, CARDS[90])).defines | {"INT8": int8}
-    all_loops = loops(compile_file("nearest_tensor.cu", defines, 90)[0], tmp_path)
+    all_loops = loops(compile_file("assign/nearest_tensor.cu", defines, 90)[0], tmp_path)
     step, tile = (loop for loop in all_loops if product in loop)
     assert (step[product], step["LDSM.16.M88.4"]) == (128, 32)
     assert {name for name in tile if name.startswith(("LDG", "LDL", "STL"))} <= {

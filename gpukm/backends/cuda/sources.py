@@ -39,15 +39,18 @@ def kernel_folder() -> Path:
 def kernels() -> dict[str, tuple[str, str]]:
     """Each kernel's file and parameter list, by name."""
     return {
-        name: (path.name, parameters)
-        for path in sorted(kernel_folder().glob("*.cu"))
+        name: (path.relative_to(kernel_folder()).as_posix(), parameters)
+        for path in sorted(kernel_folder().rglob("*.cu"))
         for name, parameters in _KERNEL.findall(path.read_text(encoding="utf-8"))
     }
 
 
 @cache
 def whole_source(file: str) -> str:
-    """The file with its headers pasted in, since CuPy's disk cache would not see them change."""
+    """The file with its headers pasted in, since CuPy's disk cache would not see them change.
+
+    The file's name, like every `#include`, is relative to the kernel folder.
+    """
     seen = set()
 
     def paste(name: str) -> str:

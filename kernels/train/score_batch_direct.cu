@@ -1,6 +1,6 @@
 // Labels for a training batch by direct differences, for keep_scores in batches.cu.
 // direct_tile.cuh says what a block and a thread own.
-#include "direct_tile.cuh"
+#include "assign/direct_tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     score_batch_direct(const row_t* __restrict__ rows, const double* __restrict__ affine,

@@ -2,7 +2,7 @@
 // direct_tile.cuh says what a block and a thread own.
 //
 // OUT  the table's element type
-#include "direct_tile.cuh"
+#include "assign/direct_tile.cuh"
 
 typedef OUT out_t;
 

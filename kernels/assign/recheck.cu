@@ -1,5 +1,5 @@
 // Exact labels for the rows that a filter left in doubt. A warp owns a row.
-#include "doubts.cuh"
+#include "assign/doubts.cuh"
 #include "rows.cuh"
 
 // Calls `visit` for the row's candidates: all of them, or every `lanes`-th from `lane`.

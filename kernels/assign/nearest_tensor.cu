@@ -1,6 +1,6 @@
 // The fp16 and int8 filters: labels each row that has a clear nearest centre, and lists the rest.
 // tensor_tile.cuh says what a block, a warp and a thread own; blockIdx.y is the problem.
-#include "tensor_tile.cuh"
+#include "assign/tensor_tile.cuh"
 
 // Covers `count` rows of each problem, or the *listed_count that `listed` names if that is not
 // negative. `uppers` and `others`, if given, receive bounds for nearest_moved.cu.

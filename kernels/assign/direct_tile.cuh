@@ -5,7 +5,7 @@
 #ifndef GPUKM_DIRECT_TILE_CUH
 #define GPUKM_DIRECT_TILE_CUH
 
-#include "doubts.cuh"
+#include "assign/doubts.cuh"
 #include "rows.cuh"
 
 constexpr int THREADS = 256;

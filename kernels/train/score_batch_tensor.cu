@@ -3,7 +3,7 @@
 //
 // Place i of the batch is packed row listed[i], or row i if there is no list. Results are a label
 // and the lowest two scores, for keep_scores in batches.cu.
-#include "tensor_tile.cuh"
+#include "assign/tensor_tile.cuh"
 
 // Scores the rows at `place` (one for each thread) against `center_count` packed centres.
 __device__ __forceinline__ const TileScores& score_places(

@@ -1,6 +1,6 @@
 // Each row's mean distance to its own cluster and to the nearest other, with no table of distances.
 // direct_tile.cuh says what a block and a thread own; then a thread adds up one row's line.
-#include "direct_tile.cuh"
+#include "assign/direct_tile.cuh"
 
 // Half a tile is added up at a time, which fits every card's shared memory.
 constexpr int HALF = TILE_CENTERS / 2;

@@ -1,6 +1,6 @@
 // The filter for cards without the tensor-core path, and for narrow rows: direct differences.
 // direct_tile.cuh says what a block and a thread own; blockIdx.y is the problem.
-#include "direct_tile.cuh"
+#include "assign/direct_tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nearest_tiled(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n,

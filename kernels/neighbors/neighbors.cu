@@ -2,7 +2,7 @@
 // pairs within reach. A warp owns a row; a lane, every 32nd centre.
 //
 // OUT  the table's element type
-#include "margins.cuh"
+#include "assign/margins.cuh"
 
 typedef OUT out_t;
 

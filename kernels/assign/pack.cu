@@ -1,6 +1,6 @@
 // Centres, scales and rounds vectors to fp16 for the tensor-core filter. A warp owns a vector.
 // margins.cuh says what else a vector gets.
-#include "margins.cuh"
+#include "assign/margins.cuh"
 
 constexpr double BALANCE = 0x1p-12;          // about the relative size of an fp16 rounding residual
 constexpr float LARGEST_PACKED = 32752.0f;   // half of fp16's range, leaving room for the multiple

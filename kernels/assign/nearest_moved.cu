@@ -1,6 +1,6 @@
 // Scores every row against only the centres that moved, and lists the rows whose label might
 // change. tensor_tile.cuh says what a block, a warp and a thread own.
-#include "tensor_tile.cuh"
+#include "assign/tensor_tile.cuh"
 
 // `uppers` bounds each row's distance to its own centre from above, and `others` its distance to
 // any other from below. Both still hold for the centres that stood still.

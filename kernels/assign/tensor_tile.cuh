@@ -13,7 +13,7 @@
 #ifndef GPUKM_TENSOR_TILE_CUH
 #define GPUKM_TENSOR_TILE_CUH
 
-#include "doubts.cuh"
+#include "assign/doubts.cuh"
 
 #ifndef INT8
 #define INT8 0

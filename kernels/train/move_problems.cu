@@ -1,6 +1,6 @@
 // What stacked problems need besides the usual search and sums, if they do not fit on chip.
 // problem.cuh says what a block and a thread own.
-#include "problem.cuh"
+#include "train/problem.cuh"
 
 extern "C" __global__ void __launch_bounds__(512, 1)
     seed_problems(const row_t* __restrict__ rows, const double* __restrict__ weights, int n, int d,

@@ -1,6 +1,6 @@
 // Writes every fp16 score of some rows, for neighbors.cu.
 // tensor_tile.cuh says what a block, a warp and a thread own; blockIdx.y is a range of centres.
-#include "tensor_tile.cuh"
+#include "assign/tensor_tile.cuh"
 
 // `table` has `count` lines of `padded_k` scores. A range has `range_k` centres, in whole tiles.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)

@@ -1,6 +1,6 @@
 // Labels the rows, and writes one partial sum a block for add_partials.cu.
 // small_rows.cuh says what a thread and a warp own; blockIdx.y is the problem.
-#include "small_rows.cuh"
+#include "assign/small_rows.cuh"
 
 // With no `partials`, it only labels.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)

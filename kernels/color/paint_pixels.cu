@@ -1,7 +1,7 @@
 // Gives each pixel its palette entry. `Mix` and `Diffusion` in backends/pixels.py give the rules.
 //
 // ENTRY  the type of a palette index
-#include "colors.cuh"
+#include "color/colors.cuh"
 
 typedef ENTRY entry_t;
 

@@ -1,6 +1,6 @@
 // As pack.cu, for the int8 filter: each vector is rounded to multiples of a step of its own.
 // A warp owns a vector; a lane, two adjacent columns at a time.
-#include "margins.cuh"
+#include "assign/margins.cuh"
 
 constexpr double BALANCE = 0x1p-7;      // about the relative size of an int8 rounding residual
 constexpr double LARGEST_VALUE = 1e12;  // keeps the product of two steps finite

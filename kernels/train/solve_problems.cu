@@ -1,7 +1,7 @@
 // A small problem's whole fit in one block: seeding, Lloyd, and exact labels.
 // problem.cuh and small_rows.cuh say what a thread and a warp own.
-#include "problem.cuh"
-#include "small_rows.cuh"
+#include "train/problem.cuh"
+#include "assign/small_rows.cuh"
 
 // With no `uniforms`, it starts from `centers`.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)

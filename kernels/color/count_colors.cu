@@ -1,7 +1,7 @@
 // Finds an image's distinct colours and their counts. Run clear_colors, count_colors and
 // list_colors; once the host has sorted the list, number_colors replaces each count by the colour's
 // number.
-#include "colors.cuh"
+#include "color/colors.cuh"
 
 // A thread owns a slot.
 extern "C" __global__ void __launch_bounds__(256, 4)
