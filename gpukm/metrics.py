@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms import scores
 from gpukm.backends import arrays
 from gpukm.backends.metric import metric_named
+from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.datasets.placement import placed_rows, resident_rows
@@ -69,7 +69,7 @@ def silhouette_score(
     with placed_rows(
         matrix, None, _silhouette_device(matrix, device), metric_named(metric)
     ) as rows:
-        rows.directionless()  # checks streamed rows, whether or not they are sampled
+        rows.zero_norm()  # checks streamed rows, whether or not they are sampled
         return scores.sampled_silhouette(rows, numbers, sample, as_generator(drawing))
 
 

@@ -5,11 +5,10 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-import gpukm
-from gpukm.algorithms import auto
 from gpukm.backends.cuda import plan, probe
 from gpukm.backends.numpy import pruning
 from gpukm.cli import main
+from gpukm.kmeans import auto
 from tests.emulator import EmulatedCuPy
 
 settings.register_profile(
@@ -99,8 +98,3 @@ def run(capsys):
         return stop.value.code or 0, *capsys.readouterr()
 
     return command
-
-
-def with_centers(centers, device, **parameters):
-    """A model that predicts from exactly these centres."""
-    return gpukm.KMeans.from_centers(centers, device=device, **parameters)

@@ -21,8 +21,7 @@ from gpukm.analysis import choosing
 from gpukm.analysis.choice import judged
 from tests import reference
 from tests.data import blobs
-from tests.test_other_centers import customers
-from tests.test_service import groups
+from tests.helpers import customers, groups
 
 MARKUP = '<script>alert("x")</script>'
 

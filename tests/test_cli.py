@@ -122,4 +122,4 @@ def test_fit_does_not_import_scikit_learn(data, tmp_path):
         tmp_path,
     ]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "gpukm.algorithms.fit" in imports and "sklearn" not in imports
+    assert "gpukm.kmeans.fit" in imports and "sklearn" not in imports

@@ -1,15 +1,13 @@
 """What callers may pass, and what they are told when they may not."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_limits
 
 from gpukm import KMeans, kmeans_plusplus
 from tests.data import blobs
+from tests.helpers import peak_bytes
 
 
 def fit(X, device, **arguments):
@@ -126,15 +124,6 @@ def test_one_bad_value_in_the_last_row_is_found(device, value, word):
 def test_bad_weights_are_named(weights):
     with pytest.raises(ValueError, match="sample_weight"):
         fit(blobs(9, 2), "cpu", sample_weight=weights)
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    with threadpool_limits(2):
-        call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 @pytest.mark.parametrize("order", "CF")

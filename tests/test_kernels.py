@@ -9,9 +9,9 @@ from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.search import Search
 from gpukm.datasets.placement import placed_rows
 from tests import reference
-from tests.conftest import with_centers
 from tests.data import blobs, near_ties
 from tests.emulator import CARDS, EmulatedCuPy, KernelFault
+from tests.helpers import with_centers
 
 
 def check_the_filter(d=100):

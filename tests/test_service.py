@@ -6,21 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import gpukm
 from gpukm import KMeans, KMedoids, MiniBatchKMeans
 from tests import reference
 from tests.data import blobs
+from tests.helpers import groups, reloaded
 
 PLACES = np.array([[0, 0], [30, 0], [0, 30], [30, 30], [60, 0], [90, 90]])
-
-
-def groups(which, seed=0):
-    return np.random.default_rng(seed).normal(np.repeat(PLACES[which], 20, axis=0))
-
-
-def reloaded(model, folder):
-    model.save(folder / "model.npz")
-    return gpukm.load(folder / "model.npz", device=model.device)
 
 
 @pytest.mark.parametrize("kind", [KMeans, KMedoids, MiniBatchKMeans])

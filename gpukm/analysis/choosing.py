@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms import scores, swaps
-from gpukm.algorithms.batched import fit_stacked
-from gpukm.algorithms.fit import Settings, fit, trainable
-from gpukm.algorithms.lloyd import Lloyd
-from gpukm.algorithms.monitor import Monitor
-from gpukm.algorithms.sampling import coreset
 from gpukm.analysis.choice import KChoice, judged
 from gpukm.backends import arrays
-from gpukm.backends.metric import METRICS, reported_inertia
+from gpukm.backends.metric import EUCLIDEAN, KMEANS_METRICS, metric_named
 from gpukm.backends.protocol import Block, Rows
+from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
-from gpukm.datasets.parameters import as_generator, check_choice, check_count
+from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.datasets.placement import placed_rows
+from gpukm.kmeans import local_search
+from gpukm.kmeans.batched import fit_stacked
+from gpukm.kmeans.fit import Settings, fit, trainable
+from gpukm.kmeans.lloyd import Lloyd
+from gpukm.kmeans.monitor import Monitor
+from gpukm.kmeans.sampling import coreset
 
 MOST_KS = 1000
 LEAST_MEAN_SIZE = 4  # most measures flatter clusters of one or two rows
@@ -79,7 +80,7 @@ def choose_k(
     all_ks = np.union1d(1, wanted)
     with (
         placed_rows(
-            matrix, None, device, check_choice("metric", metric, METRICS), memory_limit
+            matrix, None, device, metric_named(metric, KMEANS_METRICS), memory_limit
         ) as rows,
         closing(Monitor(progress=verbose)) as monitor,
     ):
@@ -138,9 +139,9 @@ class _Trials:
                 "the rows are all the same, or nearly all, so there is no k to choose."
             )
         noise = rng.random((references * size, min(points.shape)), np.float32) * _box(points)
-        self.points = rows.backend.load(points, None, "euclidean")
-        self.copies = rows.backend.load(np.tile(points, (seeds, 1)), None, "euclidean")
-        self.noise = rows.backend.load(noise.astype(np.float32), None, "euclidean")
+        self.points = rows.backend.load(points, None, EUCLIDEAN)
+        self.copies = rows.backend.load(np.tile(points, (seeds, 1)), None, EUCLIDEAN)
+        self.noise = rows.backend.load(noise.astype(np.float32), None, EUCLIDEAN)
 
     def _fits(self, rows: Block, count: int, k: int, effort: float) -> Any:
         return fit_stacked(rows, count, k, None, 100, effort, self.rng)
@@ -153,11 +154,13 @@ class _Trials:
         labels = found.labels
         if not is_whole:
             lloyd = Lloyd(self.training, Monitor())
-            result = lloyd.run(found.centers, FINISHING_ITERATIONS, 0, swaps.STRIDE, FINISHING_GAIN)
+            result = lloyd.run(
+                found.centers, FINISHING_ITERATIONS, 0, local_search.STRIDE, FINISHING_GAIN
+            )
             labels = rows.backend.to_host(result.labels)
         labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
         scatter = scores.Scatter.of(rows, labels)
-        inertia = reported_inertia(float(scatter.distances.sum()), rows.metric)
+        inertia = rows.metric.inertia(float(scatter.distances.sum()))
 
         repeats = self._fits(self.copies, self.seeds, k, SEED_EFFORT)
         pairs = itertools.combinations(repeats.labels, 2)

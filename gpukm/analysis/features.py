@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.algorithms.passes import sums_by_label
 from gpukm.backends.protocol import Rows
 from gpukm.datasets.categories import Coded
 from gpukm.datasets.dataset import Scaling
+from gpukm.datasets.passes import sums_by_label
 
 COMMON_CATEGORIES = 50  # of a column; the rest are too rare to describe a cluster
 

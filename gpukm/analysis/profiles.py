@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from gpukm.algorithms.sampling import lowest_by_label
 from gpukm.analysis import features
 from gpukm.analysis.features import Feature
-from gpukm.backends.metric import reported_distances
 from gpukm.backends.protocol import Rows
 from gpukm.datasets.categories import Coded, coded_table, text_columns, without_containers
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.estimators.centers import CenterEstimator
 from gpukm.estimators.kprototypes import KPrototypes
+from gpukm.kmeans.sampling import lowest_by_label
 
 SAMPLE_VALUES = 2**22
 MARKED = 0.25  # standard deviations
@@ -229,12 +228,12 @@ def _near_identical(study: Study) -> Iterator[Flag]:
     centers, ids, rows = study.model._predictor().centers, study.model.cluster_ids_, study.rows
     if (k := len(centers)) < 2:
         return
-    squared, nearest = rows.backend.load(centers, None, rows.metric).nearest_few(centers, 2)
+    squared, nearest = rows.backend.load(centers, None, rows.metric).top_k(centers, 2)
     others = np.where(nearest[:, 1] == np.arange(k), nearest[:, 0], nearest[:, 1])
     totals, sizes = (np.bincount(study.places, own, k + 1) for own in (study.distances, None))
     usual = (totals[:k] + totals[others]) / np.maximum(sizes[:k] + sizes[others], 1)
-    limit = NEAR_IDENTICAL ** (1 if rows.metric in ("euclidean", "manhattan") else 2)
-    close = np.flatnonzero(reported_distances(squared[:, 1], rows.metric) <= limit * usual)
+    limit = NEAR_IDENTICAL ** (2 if rows.metric.is_unit else 1)
+    close = np.flatnonzero(rows.metric.distances(squared[:, 1]) <= limit * usual)
     if pairs := sorted({tuple(sorted(ids[[c, others[c]]].tolist())) for c in close}):
         named = _some([f"{first} with {second}" for first, second in pairs])
         message = f"Near-identical centres, so k may be too large: {named}."
@@ -243,7 +242,7 @@ def _near_identical(study: Study) -> Iterator[Flag]:
 
 def _dominant(study: Study, sample: np.ndarray) -> Iterator[Flag]:
     names, groups = np.unique(study.coordinates, return_inverse=True)
-    terms = np.abs(sample - sample.mean(axis=0)) ** (1 if study.rows.metric == "manhattan" else 2)
+    terms = np.abs(sample - sample.mean(axis=0)) ** study.rows.metric.power
     totals, even = np.bincount(groups, terms.mean(axis=0)), 1 / len(names)
     if len(names) > 1 and totals.max() > totals.sum() * (even + DOMINANT * (1 - even)):
         message = (

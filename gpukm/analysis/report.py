@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from gpukm.algorithms import scores
 from gpukm.analysis import figures
 from gpukm.analysis.profiles import (
     Cluster,
@@ -21,6 +20,7 @@ from gpukm.analysis.profiles import (
     studied,
 )
 from gpukm.backends import arrays
+from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.dataset import Dataset, stored_rows
 from gpukm.datasets.parameters import as_generator

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpukm.backends.protocol import Usage
+from gpukm.backends.protocol import Rows, Usage
 
 
 class Tallies:
@@ -83,3 +83,15 @@ def sample_members(
     members[places[drawn], slots] = index[drawn]
     stands_for[places[drawn], slots] = own[drawn] / chances[drawn]
     return members, stands_for
+
+
+def lloyd_update(
+    rows: Rows, sums: np.ndarray, previous: np.ndarray, stride: float
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """The new centres, their total squared shift, and the inertia that each one explains."""
+    moved = rows.metric.means(sums, previous, rows.center_dtype)
+    if stride != 1:
+        moved = rows.metric.compared(previous + (moved - previous) * moved.dtype.type(stride))
+    steps, mean = np.subtract(moved, previous, dtype=np.float64), rows.spread().mean
+    pull = 2 * sums[:, :-1] - sums[:, -1:] * (moved + mean)
+    return moved, float(np.vdot(steps, steps)), np.einsum("ij,ij->i", moved - mean, pull)

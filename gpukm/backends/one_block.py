@@ -15,7 +15,7 @@ class OneBlock:
     placement = "resident"
     sample_limit = 2**62
 
-    def fold(self: Any, task: Callable[[Block, int], Parts]) -> Parts:
+    def map_reduce(self: Any, task: Callable[[Block, int], Parts]) -> Parts:
         return task(self, 0)
 
     def whole(self: Any) -> Block:

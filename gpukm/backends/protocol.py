@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpukm.backends.metric import Metric
 from gpukm.backends.stack import Stack
 
 BackendArray = Any
@@ -198,7 +199,7 @@ class Rows(Protocol):
     n: int
     d: int
     width: int  # values stored per row, on average
-    metric: str
+    metric: Metric
     center_dtype: np.dtype
     weights: np.ndarray | None
     placement: str  # "resident", "streamed" or "distributed"
@@ -208,10 +209,10 @@ class Rows(Protocol):
     def device(self) -> str:
         """Where the work runs."""
 
-    def fold(self, task: Callable[["Block", int], Any]) -> Any:
+    def map_reduce(self, task: Callable[["Block", int], Any]) -> Any:
         """Run `task` on each block and its first row's number, and add the tuples it returns."""
 
-    def directionless(self) -> np.ndarray:
+    def zero_norm(self) -> np.ndarray:
         """The numbers of the rows that cosine or correlation cannot scale to length 1."""
 
     def reweighted(self, weights: np.ndarray) -> "Rows":
@@ -271,7 +272,7 @@ class Block(Rows, Protocol):
     def as_centers(self, indices: np.ndarray) -> BackendArray:
         """These rows, in a form that the next two methods take in place of host centres."""
 
-    def pairs_within(
+    def range_search(
         self, centers: Any, reaches: np.ndarray | float, most: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Row and centre numbers of all pairs within the centre's reach.
@@ -279,7 +280,7 @@ class Block(Rows, Protocol):
         It may give None instead, if more than `most` pairs are within reach or nearly so.
         """
 
-    def nearest_few(
+    def top_k(
         self, centers: Any, count: int, offsets: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's lowest `count` distances, plus the centres' `offsets`, and whose they are.
@@ -289,7 +290,7 @@ class Block(Rows, Protocol):
 
     @property
     def pair_tile(self) -> int:
-        """How many rows, and how many centres, suit one call of `pairs_within`."""
+        """How many rows, and how many centres, suit one call of `range_search`."""
 
     def medians(self, labels: BackendArray, previous: np.ndarray) -> np.ndarray:
         """Each cluster's weighted median. One with no weight keeps its `previous` centre."""
@@ -318,7 +319,7 @@ class Backend(Protocol):
     def active(self) -> Any:
         """A context manager that every other call must run inside."""
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> Block: ...
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: Metric) -> Block: ...
 
     def stage(
         self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]

@@ -67,13 +67,13 @@ def fit(
     """Cluster the rows of DATA, and write the centres, labels, model and a summary."""
     import numpy as np
 
-    from gpukm.algorithms.fit import cluster_sizes
     from gpukm.cli import methods
     from gpukm.datasets.scaling import learn_scaling
     from gpukm.io.assignments import labels_name, write_assignments
     from gpukm.io.atomic import check_outputs, replacing, write_npy
     from gpukm.io.model import write_model
     from gpukm.io.opening import open_dataset
+    from gpukm.kmeans.fit import cluster_sizes
 
     started = time.perf_counter()
     own = methods.own_options(

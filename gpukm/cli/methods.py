@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpukm
-from gpukm.algorithms import fit as algorithms
-from gpukm.algorithms.balance import balanced, check_cap
-from gpukm.algorithms.monitor import Monitor
-from gpukm.algorithms.prediction import with_radii
+from gpukm.backends.metric import metric_named
 from gpukm.cli.data import on_cluster
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.parameters import check_outlier_factor
 from gpukm.datasets.placement import placed_rows
 from gpukm.io.checkpoint import CheckpointFile
 from gpukm.io.model import Model
+from gpukm.kmeans import fit as algorithms
+from gpukm.kmeans.balance import balanced, check_cap
+from gpukm.kmeans.monitor import Monitor
+from gpukm.kmeans.prediction import with_radii
 
 PLACING = ("memory_limit", "checkpoint", "scheduler")
 OPTIONS = {
@@ -60,7 +61,7 @@ def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: b
     settings = algorithms.Settings(
         k, **{n: parameters[n] for n in ("max_iter", "algorithm", "effort")}
     )
-    monitor, rng = Monitor(metric, progress=progress), np.random.default_rng(seed)
+    monitor, rng = Monitor(metric_named(metric), progress=progress), np.random.default_rng(seed)
     with (
         on_cluster(dataset, scheduler) as matrix,
         placed_rows(

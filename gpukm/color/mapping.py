@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.pixels import MIX_LEVELS, Diffusion, Mix, to_rgba
 from gpukm.backends.protocol import Backend
 from gpukm.color.spaces import to_points
@@ -41,7 +42,7 @@ def nearest_entries(backend: Backend, colors: Colors, palette: np.ndarray) -> np
     def nearest(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
         if not len(points):
             return np.empty(0, np.int32)
-        return backend.to_host(backend.load(points, None, "euclidean").nearest(centers))
+        return backend.to_host(backend.load(points, None, EUCLIDEAN).nearest(centers))
 
     if len(opaque) in (0, len(palette)):
         return nearest(colors.points, entries)

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from gpukm.algorithms import seeding, swaps
-from gpukm.algorithms.lloyd import Lloyd
-from gpukm.algorithms.monitor import Monitor
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.pixels import to_codes, to_rgba
 from gpukm.backends.protocol import Backend
 from gpukm.color.mapping import Colors, nearest_entries, squared_errors
 from gpukm.color.pooling import pooled
 from gpukm.color.spaces import to_colors
+from gpukm.kmeans import local_search, seeding
+from gpukm.kmeans.lloyd import Lloyd
+from gpukm.kmeans.monitor import Monitor
 
 # Colours are pooled in cells until about this many are left for each entry, or the least in all.
 CELLS_PER_ENTRY, FEWEST_CELLS = 16, 2048
@@ -59,9 +60,11 @@ def _trained(
     points, weights, is_opaque = pooled(colors, max(CELLS_PER_ENTRY * size, FEWEST_CELLS))
     anchors, size = colors.points_of(fixed), min(size, len(points) + len(fixed))
     all_weights = np.append(weights, np.full(len(fixed), PINNING * weights.sum()))
-    rows = backend.load(np.concatenate([points, anchors]), all_weights, "euclidean")
+    rows = backend.load(np.concatenate([points, anchors]), all_weights, EUCLIDEAN)
     seeds = rows.take(seeding.d2_seeds(rows, size, 1, rng)).astype(np.float32)
-    found = swaps.search(Lloyd(rows, Monitor()), seeds, ITERATIONS, PATIENCE, rng, TRIAL_GAIN)
+    found = local_search.search(
+        Lloyd(rows, Monitor()), seeds, ITERATIONS, PATIENCE, rng, TRIAL_GAIN
+    )
     palette, labels = to_colors(found.centers, colors.space), backend.to_host(found.labels)
 
     is_free = np.ones(size, bool)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukm.backends.metric import lloyd_update
+from gpukm.backends.host_training import lloyd_update
 from gpukm.backends.protocol import Block, LloydStep
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class BlockLloyd:
 
     def assign(self) -> None:
         if not self._is_halted:
-            (self._sums,) = self._rows.fold(partial(_sums, self._centers))
+            (self._sums,) = self._rows.map_reduce(partial(_sums, self._centers))
 
     def update(self) -> None:
         if self._is_halted:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukm.backends.host_training import Tallies, importance, sample_members, systematic
-from gpukm.backends.metric import centers_from_sums
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.protocol import Batches, Block, Start, Usage
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class BlockTrainer:
         )
         kept_share = min(KEPT_ROWS_PER_CLUSTER * self._k, MOST_KEPT_ROWS) / rows.n
         task = partial(_train_on, start, self._groups, kept_share)
-        self._sums, usage, self._counts, kept = rows.fold(task, (self._start.batches, step))
+        self._sums, usage, self._counts, kept = rows.map_reduce(task, (self._start.batches, step))
         part = step % count * SLICES // count
         if step % count == 0 or part != (step - 1) % count * SLICES // count:
             self._usage[part] = 0
@@ -90,10 +90,8 @@ class BlockTrainer:
             + self._sums
         )
         self._tallies.add(decay, self._sums[:, -1], self._counts)
-        self._centers = centers_from_sums(
-            sums, self._centers, self._rows.metric, self._centers.dtype
-        )
-        if self._rows.metric != "euclidean":
+        self._centers = self._rows.metric.means(sums, self._centers, self._centers.dtype)
+        if self._rows.metric.is_unit:
             masses[:] = np.linalg.norm(sums[:, :-1], axis=1)
 
     def batch_errors(self, first_step: int, count: int) -> np.ndarray:
@@ -121,9 +119,7 @@ class BlockTrainer:
             )
 
         totals, previous = self._rows.each_set(members, sums), self._centers[clusters]
-        self._centers[clusters] = centers_from_sums(
-            totals, previous, self._rows.metric, previous.dtype
-        )
+        self._centers[clusters] = self._rows.metric.means(totals, previous, previous.dtype)
         self._tallies.restart(clusters, masses, weights)
         self._usage[:, :, clusters] = 0
         self._keep_only(~np.isin(self._all_kept()["label"], clusters))
@@ -132,7 +128,7 @@ class BlockTrainer:
         return self._tallies.masses.copy()
 
     def center_rows(self) -> Block:
-        return self._rows.backend.load(self._centers, None, "euclidean")
+        return self._rows.backend.load(self._centers, None, EUCLIDEAN)
 
     def use_groups(self, leaders: np.ndarray, groups: np.ndarray) -> None:
         self._groups = leaders, groups

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpukm.backends import arrays
+from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Backend, Batches, Block, Spread
 from gpukm.backends.select import choose_backend
 from gpukm.datasets.block_lloyd import BlockLloyd
@@ -42,7 +43,7 @@ class Source(Protocol):
     placement: str
     sample_limit: int
 
-    def fold(
+    def map_reduce(
         self, work: Work, weights: np.ndarray | None, batch: tuple[Batches, int] | None
     ) -> Parts:
         """Run `work` over all rows, or one step's batch, and add the results in a fixed order."""
@@ -66,14 +67,14 @@ class Moments:
 
 class Survey(NamedTuple):
     moments: Moments
-    directionless: list[np.ndarray]
+    zero_norm: list[np.ndarray]
     devices: list[str]
 
 
 def _survey(block: Block, first: int) -> Survey:
     spread = block.spread()
     moments = Moments(block.n, spread.mean, spread.scatter * block.n)
-    return Survey(moments, [block.directionless() + first], [block.backend.name])
+    return Survey(moments, [block.zero_norm() + first], [block.backend.name])
 
 
 def _nearest(centers: np.ndarray, block: Block, first: int) -> Parts:
@@ -95,7 +96,7 @@ class _Work:
 
     task: Callable[[Block, Any], Parts]
     device: str
-    metric: str
+    metric: Metric
     must_check: bool
 
     def __call__(self, values: Any, weights: np.ndarray | None, numbers: Numbers) -> Parts:
@@ -116,7 +117,12 @@ class BlockRows:
     """`backend` serves for samples and centres; each block goes to `device`, where it is."""
 
     def __init__(
-        self, source: Source, backend: Backend, device: str, weights: np.ndarray | None, metric: str
+        self,
+        source: Source,
+        backend: Backend,
+        device: str,
+        weights: np.ndarray | None,
+        metric: Metric,
     ) -> None:
         self.source, self.backend, self.weights, self.metric = source, backend, weights, metric
         (self.n, self.d), self.width = source.shape, source.shape[1]
@@ -125,16 +131,16 @@ class BlockRows:
         self._device, self._is_checked = device, False
         self._survey: Survey | None = None
 
-    def fold(self, task: Any, batch: tuple[Batches, int] | None = None) -> Any:
+    def map_reduce(self, task: Any, batch: tuple[Batches, int] | None = None) -> Any:
         """With `batch`, the task gets its rows' numbers in place of the first one's."""
         work = _Work(task, self._device, self.metric, not self._is_checked)
-        result = self.source.fold(work, self.weights, batch)
+        result = self.source.map_reduce(work, self.weights, batch)
         self._is_checked |= batch is None
         return result
 
     def _surveyed(self) -> Survey:
         if self._survey is None:
-            self._survey = Survey(*self.fold(_survey))
+            self._survey = Survey(*self.map_reduce(_survey))
         return self._survey
 
     @property
@@ -145,8 +151,8 @@ class BlockRows:
         moments = self._surveyed().moments
         return Spread(moments.mean, moments.scatter / self.n / self.d)
 
-    def directionless(self) -> np.ndarray:
-        return np.concatenate(self._surveyed().directionless)
+    def zero_norm(self) -> np.ndarray:
+        return np.concatenate(self._surveyed().zero_norm)
 
     def reweighted(self, weights: np.ndarray) -> "BlockRows":
         other = copy.copy(self)
@@ -166,14 +172,14 @@ class BlockRows:
         return self.source.batch_count(wanted)
 
     def nearest(self, centers: np.ndarray) -> np.ndarray:
-        return np.concatenate(self.fold(partial(_nearest, centers))[0])
+        return np.concatenate(self.map_reduce(partial(_nearest, centers))[0])
 
     def label(self, centers: np.ndarray) -> tuple[np.ndarray, float]:
-        labels, total = self.fold(partial(_label, centers))
+        labels, total = self.map_reduce(partial(_label, centers))
         return np.concatenate(labels), total
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return np.concatenate(self.fold(partial(_distances, centers, dtype))[0])
+        return np.concatenate(self.map_reduce(partial(_distances, centers, dtype))[0])
 
     def each_set(
         self, members: np.ndarray, work: Callable[[Block, np.ndarray, slice], np.ndarray]

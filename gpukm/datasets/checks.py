@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.metric import UNIT_METRICS, unit_affine
+from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import LARGEST_VALUE, Block
 from gpukm.datasets.dataset import Dataset
 
@@ -124,7 +124,7 @@ def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> np.nd
 
 
 def as_centers(
-    centers: Any, name: str, shape: tuple[int, int], dtype: np.dtype, metric: str
+    centers: Any, name: str, shape: tuple[int, int], dtype: np.dtype, metric: Metric
 ) -> np.ndarray:
     """A finite copy of `centers` on the host."""
     given = arrays.as_dense(as_matrix(centers, name))
@@ -138,6 +138,6 @@ def as_centers(
     usable = (np.abs(copy, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
     if not usable.all():
         raise bad_row_error(name, int(usable.argmin()), copy[usable.argmin()])
-    if metric in UNIT_METRICS and not (factors := unit_affine(copy, metric)[:, 1]).all():
-        raise ValueError(f"{name} has no direction in row {factors.argmin()}, so no {metric}.")
+    if metric.is_unit and not (factors := metric.affine(copy)[:, 1]).all():
+        raise ValueError(f"{name} has no direction in row {factors.argmin()}, so no {metric.name}.")
     return copy

@@ -72,7 +72,7 @@ class Workers:
         )
         return np.concatenate(parts)[places]
 
-    def fold(
+    def map_reduce(
         self, work: Work, weights: np.ndarray | None, batch: tuple[Batches, int] | None
     ) -> Parts:
         shared = dask.delayed(_Opaque(work), traverse=False)

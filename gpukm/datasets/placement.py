@@ -7,13 +7,12 @@ from numbers import Real
 from typing import Any
 
 from gpukm.backends import arrays
-from gpukm.backends.metric import ALL_METRICS
+from gpukm.backends.metric import EUCLIDEAN, Metric, metric_named
 from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.select import choose_backend
 from gpukm.datasets.blocks import BlockRows
 from gpukm.datasets.checks import BadRow, as_weights, bad_row_error, check_values
 from gpukm.datasets.dataset import ArrayShard, Dataset
-from gpukm.datasets.parameters import check_choice
 from gpukm.datasets.streamed import Stream
 
 # What a resident fit takes beyond the rows themselves.
@@ -64,7 +63,7 @@ def placed_rows(
     matrix: Any,
     sample_weight: Any,
     device: str,
-    metric: str = "euclidean",
+    metric: str | Metric = EUCLIDEAN,
     memory_limit: Any = None,
     *,
     must_stream: bool = False,
@@ -75,9 +74,9 @@ def placed_rows(
 
     `must_stream` keeps all state on the host, as checkpoints need. `locate` names a row's file.
     """
-    check_choice("metric", metric, ALL_METRICS)
-    if metric in ("correlation", "manhattan") and arrays.is_sparse(matrix):
-        raise ValueError(f"metric={metric!r} needs dense rows; use 'cosine' on sparse ones.")
+    metric = metric_named(metric)
+    if not metric.takes_sparse and arrays.is_sparse(matrix):
+        raise ValueError(f"metric={metric.name!r} needs dense rows; use 'cosine' on sparse ones.")
     weights, limit = as_weights(sample_weight, matrix.shape[0]), as_bytes(memory_limit)
     backend = choose_backend("cpu" if arrays.is_dask(matrix) else device, matrix).backend
     try:
@@ -103,7 +102,7 @@ def placed_rows(
 
 @contextmanager
 def resident_rows(
-    matrix: Any, sample_weight: Any, device: str, metric: str, user: str
+    matrix: Any, sample_weight: Any, device: str, metric: str | Metric, user: str
 ) -> Iterator[Block]:
     """As `placed_rows`, for a `user` that needs all the rows in the device's memory at once."""
     if arrays.is_dask(matrix):

@@ -38,7 +38,7 @@ class Stream:
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self.dataset.take(indices)
 
-    def fold(
+    def map_reduce(
         self, work: Work, weights: np.ndarray | None, batch: tuple[Batches, int] | None
     ) -> Parts:
         def run(values: Any, numbers: Numbers) -> Parts:

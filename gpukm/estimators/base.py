@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import validate_data
 
+from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Block
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.placement import resident_rows
@@ -16,7 +17,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     device: str
 
     def _resident(
-        self, matrix: Any, sample_weight: Any, metric: str
+        self, matrix: Any, sample_weight: Any, metric: str | Metric
     ) -> AbstractContextManager[Block]:
         return resident_rows(matrix, sample_weight, self.device, metric, type(self).__name__)
 

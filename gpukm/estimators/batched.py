@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.algorithms.batched import SOLITARY_VALUES, fit_stacked
 from gpukm.backends import arrays
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.select import choose_backend
 from gpukm.datasets.checks import BadRow, as_centers, bad_row_error, check_values
 from gpukm.datasets.parameters import as_generator, check_count, check_effort
 from gpukm.datasets.problems import Problems
+from gpukm.kmeans.batched import SOLITARY_VALUES, fit_stacked
 
 
 class BatchedResult(NamedTuple):
@@ -79,7 +80,7 @@ def batched_kmeans(
     backend = choose_backend(device, caller).backend
     with backend.active():
         for numbers, matrix, weights in problems.stacks(4 * backend.batch_values, SOLITARY_VALUES):
-            rows = backend.load(matrix, weights, "euclidean")
+            rows = backend.load(matrix, weights, EUCLIDEAN)
             try:
                 check_values(rows, matrix)
             except BadRow as bad:
@@ -112,4 +113,4 @@ def _as_starts(init: Any, problems: Problems, k: int) -> np.ndarray | None:
     if given.shape != shape:
         raise ValueError(f"init has shape {given.shape}, but should have {shape}.")
     flat = given.reshape(-1, problems.d)
-    return as_centers(flat, "init", flat.shape, problems.center_dtype, "euclidean").reshape(shape)
+    return as_centers(flat, "init", flat.shape, problems.center_dtype, EUCLIDEAN).reshape(shape)

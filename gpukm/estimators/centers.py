@@ -12,11 +12,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gpukm.algorithms.fit import Fitted, Init, shortfall
-from gpukm.algorithms.neighbors import nearest_rows
-from gpukm.algorithms.prediction import OUTLIER, Numbering, Predictor, matched_numbers
 from gpukm.backends import arrays
-from gpukm.backends.metric import as_compared, metric_named, reported_distances, reported_inertia
+from gpukm.backends.metric import metric_named, takes_sparse
 from gpukm.backends.protocol import Rows
 from gpukm.datasets.categories import Coded, Mixed
 from gpukm.datasets.checks import as_centers, as_matrix
@@ -26,6 +23,9 @@ from gpukm.datasets.placement import as_dataset, placed_rows
 from gpukm.estimators.base import Clusterer
 from gpukm.io.atomic import check_outputs, replacing
 from gpukm.io.model import ESTIMATORS, Model, write_model
+from gpukm.kmeans.fit import Fitted, Init, shortfall
+from gpukm.kmeans.neighbors import nearest_rows
+from gpukm.kmeans.prediction import OUTLIER, Numbering, Predictor, matched_numbers
 
 SAVED_ATTRIBUTES = ("inertia_", "n_iter_", "n_steps_", "device_")
 # The fields of a `Model` that an estimator keeps as they are, and its names for them.
@@ -82,7 +82,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             return -self._cost(rows, predictor)
 
     def _cost(self, rows: Rows, predictor: Predictor) -> float:
-        return reported_inertia(rows.label(predictor.centers)[1], rows.metric)
+        return rows.metric.inertia(rows.label(predictor.centers)[1])
 
     def nearest_centers(self, X: Any, n: int) -> tuple[Any, Any]:
         """Each row's `n` nearest centres, exactly and nearest first, with no n x k matrix.
@@ -95,7 +95,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """
         with self._query(X) as (rows, predictor):
             _check_wanted(n, len(predictor.centers), "centres")
-            distances, indices = predictor.nearest_few(rows, int(n))
+            distances, indices = predictor.top_k(rows, int(n))
         return arrays.like(X, distances), arrays.like(X, indices)
 
     def nearest_rows(self, X: Any, n: int) -> tuple[Any, Any]:
@@ -109,7 +109,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         with self._query(X) as (rows, predictor):
             _check_wanted(n, rows.n, "rows")
             squared, indices = nearest_rows(rows, predictor.centers, int(n))
-        return arrays.like(X, reported_distances(squared, rows.metric)), arrays.like(X, indices)
+        return arrays.like(X, rows.metric.distances(squared)), arrays.like(X, indices)
 
     @property
     def cluster_ids_(self) -> np.ndarray:
@@ -157,7 +157,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         if own.mixed and theirs.mixed:
             codes = Coded(centers, theirs.mixed.categories).recoded(own.mixed.categories)
             return own.mixed.embedded(codes, False)
-        return as_compared(centers, self._predictor().metric)
+        return self._predictor().metric.compared(centers)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `labels_` in the type and on the device of `X`."""
@@ -276,9 +276,9 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
                 "init",
                 shape,
                 dtype,
-                self.metric,
+                metric_named(self.metric),
             ), starts
-        centers = as_centers(self.init, "init", shape, dtype, self.metric)
+        centers = as_centers(self.init, "init", shape, dtype, metric_named(self.metric))
         if starts != 1 and not automatic:
             message = f"Explicit initial centers were passed: running one init, not {starts}."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -299,7 +299,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.sparse = self.metric not in ("correlation", "manhattan")
+        tags.input_tags.sparse = takes_sparse(self.metric)
         return tags
 
 

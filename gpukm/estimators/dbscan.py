@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithms.density import dbscan
 from gpukm.backends import arrays
-from gpukm.backends.metric import metric_named
+from gpukm.backends.metric import metric_named, takes_sparse
+from gpukm.cluster.dbscan import dbscan
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.dataset import stored_rows
 from gpukm.datasets.parameters import check_amount, check_choice, check_count
@@ -98,5 +98,5 @@ class DBSCAN(Clusterer):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.metric not in ("correlation", "manhattan")
+        tags.input_tags.sparse = takes_sparse(self.metric)
         return tags

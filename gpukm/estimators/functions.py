@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms.fit import Settings, seed, trainable
-from gpukm.algorithms.monitor import Monitor
-from gpukm.algorithms.seeding import greedy_trials
-from gpukm.backends.metric import METRICS
+from gpukm.backends.metric import KMEANS_METRICS, metric_named
 from gpukm.datasets.checks import as_matrix
-from gpukm.datasets.parameters import as_generator, check_choice, check_count, check_init_size
+from gpukm.datasets.parameters import as_generator, check_count, check_init_size
 from gpukm.datasets.placement import placed_rows
 from gpukm.estimators.kmeans import KMeans
+from gpukm.kmeans.fit import Settings, seed, trainable
+from gpukm.kmeans.monitor import Monitor
+from gpukm.kmeans.seeding import greedy_trials
 
 MOST_TRIALS = 2048
 
@@ -68,7 +68,7 @@ def kmeans_plusplus(
     settings = Settings(
         k, init_size=check_init_size("sample_size", sample_size, k), recenter_seeds=bool(recenter)
     )
-    check_choice("metric", metric, METRICS)
+    metric_named(metric, KMEANS_METRICS)
     with placed_rows(as_matrix(X), sample_weight, device, metric) as rows:
         return seed(
             trainable(rows, k), settings, int(trials), as_generator(random_state), Monitor()

@@ -4,12 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any, Self
 
-from gpukm.algorithms.balance import balanced, check_cap
-from gpukm.algorithms.fit import Settings, fit
-from gpukm.algorithms.monitor import Monitor, Pass
-from gpukm.algorithms.prediction import with_radii
 from gpukm.backends.arrays import center_dtype_for, element_of
-from gpukm.backends.metric import METRICS
+from gpukm.backends.metric import KMEANS_METRICS, metric_named
 from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.parameters import (
     as_generator,
@@ -22,6 +18,10 @@ from gpukm.datasets.parameters import (
 )
 from gpukm.estimators.centers import CenterEstimator
 from gpukm.io.checkpoint import CheckpointFile
+from gpukm.kmeans.balance import balanced, check_cap
+from gpukm.kmeans.fit import Settings, fit
+from gpukm.kmeans.monitor import Monitor, Pass
+from gpukm.kmeans.prediction import with_radii
 
 
 class KMeans(CenterEstimator):
@@ -156,7 +156,7 @@ class KMeans(CenterEstimator):
         model = cls(matrix.shape[0], **parameters)
         dtype = center_dtype_for(element_of(matrix))
         model.cluster_centers_ = as_centers(
-            matrix, "centers", tuple(matrix.shape), dtype, model.metric
+            matrix, "centers", tuple(matrix.shape), dtype, metric_named(model.metric)
         )
         model.n_features_in_ = matrix.shape[1]
         return model
@@ -184,11 +184,11 @@ class KMeans(CenterEstimator):
         )
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable or None, not {self.callback!r}.")
-        check_choice("metric", self.metric, METRICS)
+        metric = metric_named(self.metric, KMEANS_METRICS)
         factor, cap = check_outlier_factor(self.outlier_factor), self.max_cluster_size
         if cap is not None:
             check_cap(check_count("max_cluster_size", cap), matrix.shape[0], k)
-        monitor = Monitor(self.metric, self.callback, progress=bool(self.verbose))
+        monitor = Monitor(metric, self.callback, progress=bool(self.verbose))
         path = self.checkpoint
         with self._placed(matrix, sample_weight, must_stream=path is not None) as rows:
             store = (

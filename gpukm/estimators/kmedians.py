@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from gpukm.algorithms.alternation import fit_by_rule
+from gpukm.cluster.alternation import fit_by_rule
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.estimators.centers import CenterEstimator

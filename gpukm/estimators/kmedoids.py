@@ -4,17 +4,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithms import seeding
-from gpukm.algorithms.fit import Fitted, trainable
-from gpukm.algorithms.medoids import find_medoids, sample_size_for
-from gpukm.algorithms.prediction import Predictor
 from gpukm.backends import arrays
-from gpukm.backends.metric import as_compared, metric_named
+from gpukm.backends.metric import metric_named
 from gpukm.backends.protocol import Rows
+from gpukm.cluster.medoids import find_medoids, sample_size_for
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.dataset import stored_rows
 from gpukm.datasets.parameters import as_generator, check_choice, check_count, check_init_size
 from gpukm.estimators.centers import CenterEstimator
+from gpukm.kmeans import seeding
+from gpukm.kmeans.fit import Fitted, trainable
+from gpukm.kmeans.prediction import Predictor
 
 
 class KMedoids(CenterEstimator):
@@ -85,7 +85,7 @@ class KMedoids(CenterEstimator):
                 training, k, self._start(training, rng), size, max_iter, rng
             )
             centers = arrays.as_dense(stored_rows(matrix, medoids)).astype(rows.center_dtype)
-            labels, distances = Predictor(as_compared(centers, metric), metric).nearest(rows)
+            labels, distances = Predictor(metric.compared(centers), metric).nearest(rows)
         self._check_columns(X, matrix, reset=True)
         self._store(Fitted(centers, labels, _total(rows, distances), []), rows)
         self.medoid_indices_, self.n_iter_ = medoids, max(passes, 1)

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithms.alternation import fit_by_rule
 from gpukm.backends import arrays
 from gpukm.backends.protocol import LARGEST_VALUE, BackendArray, Block
+from gpukm.cluster.alternation import fit_by_rule
 from gpukm.datasets.categories import Coded, Mixed, coded_table, text_columns
 from gpukm.datasets.checks import MOST_COLUMNS, as_matrix, bad_row_error
 from gpukm.datasets.dataset import Dataset

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithms import online
-from gpukm.algorithms.fit import Settings, finished, trainable
-from gpukm.algorithms.lloyd import measured
-from gpukm.algorithms.monitor import Monitor
-from gpukm.backends.metric import METRICS, reported_inertia
+from gpukm.backends.metric import KMEANS_METRICS, metric_named
 from gpukm.datasets.checks import as_matrix
-from gpukm.datasets.parameters import as_generator, check_amount, check_choice, check_count
+from gpukm.datasets.parameters import as_generator, check_amount, check_count
 from gpukm.estimators.centers import CenterEstimator
+from gpukm.kmeans import online
+from gpukm.kmeans.fit import Settings, finished, trainable
+from gpukm.kmeans.lloyd import measured
+from gpukm.kmeans.monitor import Monitor
 
 
 class MiniBatchKMeans(CenterEstimator):
@@ -94,7 +94,7 @@ class MiniBatchKMeans(CenterEstimator):
         settings = self._settings(matrix, rng)
         with (
             self._placed(matrix, sample_weight) as rows,
-            closing(Monitor(self.metric, progress=bool(self.verbose))) as monitor,
+            closing(Monitor(rows.metric, progress=bool(self.verbose))) as monitor,
         ):
             training = trainable(rows, settings.n_clusters)
             state = online.train(training, settings, controls, rng, monitor)
@@ -105,7 +105,7 @@ class MiniBatchKMeans(CenterEstimator):
                 self._store(finished(rows, training, result, settings.max_iter, monitor), rows)
             else:
                 monitor.end_run("mini-batch", state.squared_total)
-                self.inertia_ = reported_inertia(state.squared_total, self.metric)
+                self.inertia_ = rows.metric.inertia(state.squared_total)
                 self.n_iter_, self.history_ = len(monitor.history), monitor.history
         return self
 
@@ -133,7 +133,7 @@ class MiniBatchKMeans(CenterEstimator):
                 is_renumbered = hasattr(self, "_numbering")
                 labels = self._predictor().labels(rows) if is_renumbered else result.labels
                 self.labels_ = rows.backend.to_host(labels)
-                self.inertia_ = reported_inertia(result.squared_total, self.metric)
+                self.inertia_ = rows.metric.inertia(result.squared_total)
         return self
 
     def _keep(self, state: online.State, dtype: Any, rng: np.random.Generator, device: str) -> None:
@@ -143,7 +143,7 @@ class MiniBatchKMeans(CenterEstimator):
             self.__dict__.pop(outdated, None)
 
     def _controls(self) -> online.Controls:
-        check_choice("metric", self.metric, METRICS)
+        metric_named(self.metric, KMEANS_METRICS)
         patience = self.max_no_improvement
         return online.Controls(
             check_count("batch_size", self.batch_size),

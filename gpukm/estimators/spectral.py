@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.algorithms import spectral
 from gpukm.backends import arrays
+from gpukm.cluster import spectral
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_amount, check_choice, check_count
 from gpukm.estimators.base import Clusterer

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms.passes import distances_from
-from gpukm.backends.metric import reported_distances
 from gpukm.datasets.categories import Coded
 from gpukm.datasets.dataset import Dataset
+from gpukm.datasets.passes import distances_from
 from gpukm.datasets.placement import NO_LIMIT, placed_rows
 from gpukm.io.delimited import DelimitedShard
 from gpukm.io.model import Model

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms.fit import Settings
 from gpukm.backends.protocol import Rows
 from gpukm.io.archive import read_archive, save_archive
 from gpukm.io.atomic import check_outputs
+from gpukm.kmeans.fit import Settings
 
 FORMAT = 1
 
@@ -28,7 +28,7 @@ class CheckpointFile:
         described = replace(settings, init=init if isinstance(init, str) else type(init).__name__)
         seed = seed if isinstance(seed, int | np.integer) else None
         spread = rows.spread()
-        facts = described, str(seed), rows.n, rows.metric, rows.batch_count(1), spread.variance
+        facts = described, str(seed), rows.n, rows.metric.name, rows.batch_count(1), spread.variance
         digest = hashlib.sha256(repr(facts).encode())
         for array in (spread.mean, rows.weights, init):
             if isinstance(array, np.ndarray):

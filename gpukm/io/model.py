@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.algorithms.prediction import Numbering, Predictor
-from gpukm.backends.metric import ALL_METRICS, as_compared, metric_named
+from gpukm.backends.metric import METRICS, Metric, metric_named
 from gpukm.datasets.categories import Mixed
 from gpukm.datasets.dataset import Scaling
 from gpukm.datasets.parameters import check_outlier_factor
 from gpukm.io.archive import read_archive, write_archive
+from gpukm.kmeans.prediction import Numbering, Predictor
 
 FORMAT = 2
 ESTIMATORS = ("KMeans", "MiniBatchKMeans", "KMedians", "KMedoids", "KPrototypes")
@@ -32,7 +32,7 @@ class Model(NamedTuple):
     mixed: Mixed | None = None
 
     @property
-    def metric(self) -> str:
+    def metric(self) -> Metric:
         default = "manhattan" if self.estimator == "KMedians" else "euclidean"
         return metric_named(self.parameters.get("metric", default))
 
@@ -43,7 +43,7 @@ class Model(NamedTuple):
             if self.radii is None:
                 raise ValueError("outlier_factor must be set before fit, which measures the radii.")
             limits = factor * self.radii
-        return Predictor(as_compared(centers, self.metric), self.metric, self.numbering, limits)
+        return Predictor(self.metric.compared(centers), self.metric, self.numbering, limits)
 
 
 def write_model(draft: Path, model: Model) -> None:
@@ -89,7 +89,7 @@ def _checks(model: Model) -> dict[str, Any]:
     per_cluster = {name: getattr(model, name) for name in PER_CLUSTER}
     return {
         "centres": centers.dtype.kind == "f" and centers.size and np.isfinite(centers).all(),
-        "estimator": model.estimator in ESTIMATORS and model.metric in ALL_METRICS,
+        "estimator": model.estimator in ESTIMATORS and model.metric in METRICS,
         "column names": model.column_names is None or len(model.column_names) == d,
         "scaling": not scaling
         or (scaling.offset.shape == scaling.scale.shape == (d,) and scaling.scale.all()),

@@ -18,7 +18,7 @@ MEAN_IN_FLOAT32, MEAN_IN_FLOAT64, UNIT_DIRECTION = range(3)  # in move_centers.c
 
 
 def center_rule(rows: "CudaRows") -> int:
-    if rows.metric != "euclidean":
+    if rows.metric.is_unit:
         return UNIT_DIRECTION
     return MEAN_IN_FLOAT32 if rows.center_dtype == np.float32 else MEAN_IN_FLOAT64
 

@@ -10,7 +10,7 @@ from gpukm.backends.arrays import center_dtype_for
 from gpukm.backends.cuda.plan import DIRECT_CENTERS, DIRECT_ROWS, WARP, ceil_div, lanes_per_row
 from gpukm.backends.cuda.runtime import Launch, Runtime
 from gpukm.backends.cuda.sources import Defines
-from gpukm.backends.metric import UNIT_METRICS
+from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import LARGEST_VALUE, Spread
 
 
@@ -24,21 +24,21 @@ class Survey(NamedTuple):
 class DeviceMatrix:
     is_sparse = False
 
-    def __init__(self, runtime: Runtime, values: Any, element: str, metric: str) -> None:
+    def __init__(self, runtime: Runtime, values: Any, element: str, metric: Metric) -> None:
         self.runtime, self.values, self.element, self.metric = runtime, values, element, metric
         self.n, self.d = values.shape
         self.width = self.d
         self.affine = None
-        self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric in UNIT_METRICS)}
-        if metric == "manhattan":
+        self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric.is_unit)}
+        if metric.power == 1:
             self.defines["MANHATTAN"] = 1
         self.packed: Any = None  # the fp16 copy, once tensor.py has made and kept one
         self.packed_int8: Any = None
-        if metric in UNIT_METRICS:
+        if metric.is_unit:
             self.affine = runtime.empty((self.n, 2))
             runtime.spread_over(
                 "unit_affine", {**self.defines, "UNIT": 0}, self.n, 128,
-                rows=values, n=self.n, d=self.d, subtracts_mean=metric == "correlation",
+                rows=values, n=self.n, d=self.d, subtracts_mean=metric.subtracts_mean,
                 affine=self.affine,
             )()  # fmt: skip
 
@@ -49,7 +49,7 @@ class DeviceMatrix:
 
     @property
     def suits_tensor_cores(self) -> bool:
-        return not self.is_sparse and self.metric != "manhattan"
+        return not self.is_sparse and self.metric.power == 2
 
     @cached_property
     def survey(self) -> Survey:

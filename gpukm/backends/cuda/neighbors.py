@@ -58,7 +58,7 @@ def _score(tensor: TensorFilter, centers: Packed, first: int, count: int, table:
     return rows.slacks
 
 
-def nearest_few(
+def top_k(
     matrix: DeviceMatrix, centers: Any, direct: Defines, wanted: int, offsets: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     runtime, shape = matrix.runtime, (matrix.n, wanted)
@@ -72,7 +72,7 @@ def nearest_few(
     return distances.get(), indices.get()
 
 
-def pairs_within(
+def range_search(
     matrix: DeviceMatrix, centers: Any, direct: Defines, reaches: np.ndarray | float, most: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
     runtime, k = matrix.runtime, len(centers)

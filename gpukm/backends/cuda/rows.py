@@ -19,6 +19,7 @@ from gpukm.backends.cuda.sparse import SparseMatrix
 from gpukm.backends.cuda.stack import CudaStack
 from gpukm.backends.cuda.sums import chunk_prefix, label_sums
 from gpukm.backends.cuda.training import CudaTrainer
+from gpukm.backends.metric import EUCLIDEAN, Metric
 from gpukm.backends.one_block import OneBlock
 from gpukm.backends.protocol import POWER_STEPS, Backend, Spread, Start
 
@@ -34,7 +35,7 @@ class CudaBackend:
     def active(self) -> Any:
         return self.runtime.active()
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "CudaRows":
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: Metric) -> "CudaRows":
         if arrays.is_sparse(matrix):
             return CudaRows(self, SparseMatrix(self.runtime, matrix, metric), weights)
         dense = DeviceMatrix(
@@ -99,7 +100,7 @@ class CudaRows(OneBlock):
     def first_bad_row(self) -> int | None:
         return self.matrix.survey.first_bad_row
 
-    def directionless(self) -> np.ndarray:
+    def zero_norm(self) -> np.ndarray:
         affine = self.matrix.affine
         return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine.get()[:, 1] == 0)
 
@@ -118,7 +119,7 @@ class CudaRows(OneBlock):
     def wrap(self, values: Any) -> "CudaRows":
         """A device array of float64 as Euclidean rows on the same backend."""
         return CudaRows(
-            self.backend, DeviceMatrix(self.runtime, values, "float64", "euclidean"), None
+            self.backend, DeviceMatrix(self.runtime, values, "float64", EUCLIDEAN), None
         )
 
     def search(self, centers: np.ndarray) -> Search:
@@ -156,15 +157,15 @@ class CudaRows(OneBlock):
             return centers, {**self.matrix.defines, "REAL": "double"}
         return self.runtime.upload(centers, np.float64), self.matrix.direct_defines(centers)
 
-    def nearest_few(
+    def top_k(
         self, centers: Any, count: int, offsets: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        return neighbors.nearest_few(self.matrix, *self._with_defines(centers), count, offsets)
+        return neighbors.top_k(self.matrix, *self._with_defines(centers), count, offsets)
 
-    def pairs_within(
+    def range_search(
         self, centers: Any, reaches: np.ndarray | float, most: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        return neighbors.pairs_within(self.matrix, *self._with_defines(centers), reaches, most)
+        return neighbors.range_search(self.matrix, *self._with_defines(centers), reaches, most)
 
     def medians(self, labels: Any, previous: np.ndarray) -> np.ndarray:
         return cluster_measures.medians(self.matrix, self.device_weights, labels, previous)

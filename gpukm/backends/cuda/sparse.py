@@ -10,6 +10,7 @@ from gpukm.backends.cuda.matrix import DeviceMatrix, Survey
 from gpukm.backends.cuda.plan import WARP
 from gpukm.backends.cuda.runtime import UPLOAD_BYTES, Launch, Runtime, run
 from gpukm.backends.cuda.sources import Defines
+from gpukm.backends.metric import Metric
 from gpukm.backends.numpy.rows import NumpyBackend
 
 
@@ -18,7 +19,7 @@ class SparseMatrix(DeviceMatrix):
 
     is_sparse = True
 
-    def __init__(self, runtime: Runtime, matrix: Any, metric: str) -> None:
+    def __init__(self, runtime: Runtime, matrix: Any, metric: Metric) -> None:
         self.runtime, self.metric, self.element = runtime, metric, element_of(matrix)
         with NumpyBackend().active():
             self._host = NumpyBackend().load(matrix, None, metric)

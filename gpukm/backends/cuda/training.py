@@ -9,7 +9,7 @@ from gpukm.backends.cuda.batch_search import BatchSearch, Scoring
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import run
 from gpukm.backends.cuda.sums import LabelSums
-from gpukm.backends.metric import centers_from_sums
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.protocol import Block, Start, Usage
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class CudaTrainer:
         self._sums = LabelSums(
             rows.matrix, rows.device_weights, self._batch_labels, k, listed=self._listed
         )
-        scores = DeviceMatrix(runtime, self._scores, "float32", "euclidean")
+        scores = DeviceMatrix(runtime, self._scores, "float32", EUCLIDEAN)
         self._usage = LabelSums(scores, rows.device_weights, self._labels, k + 1)
 
     def _use(self, scoring: Scoring) -> None:
@@ -79,7 +79,7 @@ class CudaTrainer:
         self._runtime.spread_over(
             "absorb_batch", {}, self._k * plan.WARP, 128,
             sums=self._sums.sums, starts=self._sums.starts, k=self._k, d=self._rows.d, decay=decay,
-            to_unit=self._rows.metric != "euclidean", **self._state,
+            to_unit=self._rows.metric.is_unit, **self._state,
         )()  # fmt: skip
 
     def batch_errors(self, first_step: int, count: int) -> np.ndarray:
@@ -142,7 +142,7 @@ class CudaTrainer:
     def settled_centers(self) -> np.ndarray:
         rows = self._rows
         sums = rows.sums(self._labels, self._k + 1)[:-1]
-        return centers_from_sums(sums, self.centers(), rows.metric, rows.center_dtype)
+        return rows.metric.means(sums, self.centers(), rows.center_dtype)
 
     def last_scores(self) -> tuple[np.ndarray, np.ndarray]:
         return self._labels.get(), self._scores.get()[:, 0] * np.float64(self._unit)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.metric import RIGHT_ANGLE, reported_distances
+from gpukm.backends.metric import EUCLIDEAN, RIGHT_ANGLE
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.threads import map_tiles
@@ -31,7 +31,7 @@ def medians(
             step = max(8, MEDIAN_VALUES // max(len(members), 1))
             for start in range(0, tiles.d if len(members) else 0, step):
                 columns = slice(start, start + step)
-                values = DenseTiles(tiles.matrix[:, columns], "euclidean").read(members)
+                values = DenseTiles(tiles.matrix[:, columns], EUCLIDEAN).read(members)
                 lines = values.T.astype(centers.dtype, order="C")
                 own = None if weights is None else weights[members]
                 centers[cluster, columns] = _middles(lines, own).mean(axis=1, dtype=np.float64)
@@ -105,7 +105,7 @@ def mean_distances(rows: "NumpyRows", order: np.ndarray, sizes: np.ndarray) -> n
                 tiles.with_right_angles(table, index)[:, ~centers.any(axis=1)] = RIGHT_ANGLE
             if span is strip:
                 np.fill_diagonal(table, 0)
-            table = reported_distances(table, rows.metric, scorer.unit)
+            table = rows.metric.distances(table, scorer.unit)
             if span is not strip:
                 totals.add(span.places, strip, np.add.reduceat(table, strip.cuts, axis=1))
             if len(span.cuts) > 32:

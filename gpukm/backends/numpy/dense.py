@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.arrays import widen_bfloat16
-from gpukm.backends.metric import RIGHT_ANGLE, UNIT_METRICS, apply_affine, ordered_sum, unit_affine
+from gpukm.backends.metric import RIGHT_ANGLE, Metric, apply_affine, ordered_sum
 from gpukm.backends.numpy.scoring import Scorer
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
@@ -20,20 +20,20 @@ class DenseTiles:
     is_sparse = False
     power = 2  # of each difference in a distance
 
-    def __init__(self, matrix: Any, metric: str) -> None:
+    def __init__(self, matrix: Any, metric: Metric) -> None:
         self.matrix = matrix
         self.n, self.d = matrix.shape
         self.width = max(1, matrix.size // self.n)  # values stored per row
         self.affine: np.ndarray | None = None
-        if metric in UNIT_METRICS:
+        if metric.is_unit:
             self.affine = np.concatenate(self.map(lambda tile: self.affine_of(tile, metric)))
 
     def map(self, work: Any, count: int | None = None) -> list[Any]:
         """Run `work` over range(count), all rows by default, in tiles that fit a core's cache."""
         return map_tiles(work, self.n if count is None else count, STREAMED_VALUES // self.width)
 
-    def affine_of(self, tile: slice, metric: str) -> np.ndarray:
-        return unit_affine(widen_bfloat16(self.stored(tile)), metric)
+    def affine_of(self, tile: slice, metric: Metric) -> np.ndarray:
+        return metric.affine(widen_bfloat16(self.stored(tile)))
 
     def stored(self, index: Index) -> Any:
         flags = self.matrix.flags

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpukm.backends.metric import lloyd_update
+from gpukm.backends.host_training import lloyd_update
 from gpukm.backends.numpy.pruning import Labelling
 from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.protocol import LloydStep

@@ -27,9 +27,7 @@ def _tree(points: np.ndarray) -> Any:
     return KDTree(points, leafsize=24, balanced_tree=False)
 
 
-def nearest_few(
-    tiles: DenseTiles, centers: np.ndarray, wanted: int, offsets: np.ndarray | None
-) -> Found:
+def top_k(tiles: DenseTiles, centers: np.ndarray, wanted: int, offsets: np.ndarray | None) -> Found:
     k, left = len(centers), np.arange(tiles.n)
     distances, indices = np.empty((tiles.n, wanted)), np.empty((tiles.n, wanted), np.int32)
     if suits_tree(tiles) and offsets is None and min(k // wanted, tiles.n) >= 8 * 2**tiles.d:
@@ -170,7 +168,7 @@ def _sorted(
     return keys[:, :wanted], own[order[:, :wanted] + starts[:, None]]
 
 
-def pairs_within(
+def range_search(
     tiles: DenseTiles, centers: np.ndarray, reaches: np.ndarray | float, most: int
 ) -> Found | None:
     if suits_tree(tiles) and isinstance(reaches, float):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of, is_sparse
-from gpukm.backends.metric import UNIT_METRICS, reported_distances
+from gpukm.backends.metric import Metric
 from gpukm.backends.numpy import cluster_measures, neighbors
 from gpukm.backends.numpy.axes import project
 from gpukm.backends.numpy.dense import DenseTiles
@@ -42,10 +42,10 @@ class NumpyBackend:
         with CORES.borrow(), np.errstate(all="ignore"):
             yield
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: str) -> "NumpyRows":
+    def load(self, matrix: Any, weights: np.ndarray | None, metric: Metric) -> "NumpyRows":
         if is_sparse(matrix):
             return NumpyRows(self, SparseTiles(matrix, metric), weights, metric)
-        kind = ManhattanTiles if metric == "manhattan" else DenseTiles
+        kind = ManhattanTiles if metric.power == 1 else DenseTiles
         return NumpyRows(self, kind(as_numpy(matrix), metric), weights, metric)
 
     def stage(
@@ -75,7 +75,7 @@ class NumpyBackend:
 
 class NumpyRows(OneBlock):
     def __init__(
-        self, backend: Backend, tiles: DenseTiles, weights: np.ndarray | None, metric: str
+        self, backend: Backend, tiles: DenseTiles, weights: np.ndarray | None, metric: Metric
     ) -> None:
         self.backend, self.tiles, self.weights, self.metric = backend, tiles, weights, metric
         self.n, self.d, self.width = tiles.n, tiles.d, tiles.width
@@ -90,7 +90,7 @@ class NumpyRows(OneBlock):
         found = map_tiles(self.tiles.first_bad_row, self.n, 2**19 // self.tiles.width)
         return next((row for row in found if row is not None), None)
 
-    def directionless(self) -> np.ndarray:
+    def zero_norm(self) -> np.ndarray:
         affine = self.tiles.affine
         return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine[:, 1] == 0)
 
@@ -115,7 +115,7 @@ class NumpyRows(OneBlock):
 
     def as_centers(self, indices: np.ndarray) -> np.ndarray:
         """These rows, in the narrowest float type that holds them exactly."""
-        if self.tiles.is_sparse or self.metric in UNIT_METRICS:
+        if self.tiles.is_sparse or self.metric.is_unit:
             return self.take(indices)
         return self.tiles.read(indices).astype(self.center_dtype, order="C", copy=False)
 
@@ -143,24 +143,24 @@ class NumpyRows(OneBlock):
         def fill(tile: slice) -> None:
             squared = distance_tile(self.tiles, tile, centers, scorer, tolerance)
             self.tiles.with_right_angles(squared, tile)
-            result[tile] = reported_distances(squared, self.metric, scorer.unit)
+            result[tile] = self.metric.distances(squared, scorer.unit)
 
         map_tiles(fill, self.n, max(128, 2**19 // (len(centers) + self.tiles.width)))
         return result
 
-    def nearest_few(
+    def top_k(
         self, centers: np.ndarray, count: int, offsets: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        return neighbors.nearest_few(self.tiles, centers, count, offsets)
+        return neighbors.top_k(self.tiles, centers, count, offsets)
 
     @property
     def pair_tile(self) -> int:
         return 2**16 if neighbors.suits_tree(self.tiles) else 2**12
 
-    def pairs_within(
+    def range_search(
         self, centers: np.ndarray, reaches: np.ndarray | float, most: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        return neighbors.pairs_within(self.tiles, centers, reaches, most)
+        return neighbors.range_search(self.tiles, centers, reaches, most)
 
     def medians(self, labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
         return cluster_measures.medians(self.tiles, self.weights, labels, previous)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukm.backends.metric import ordered_sum
+from gpukm.backends.metric import Metric, ordered_sum, unit_factors
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles, Index
 from gpukm.backends.numpy.scoring import Packed, Scorer, margins, scale_for
 from gpukm.backends.numpy.threads import map_tiles
@@ -70,11 +70,12 @@ class SparseScorer(Scorer):
 class SparseTiles(DenseTiles):
     is_sparse = True
 
-    def affine_of(self, tile: slice, metric: str) -> np.ndarray:
-        lengths = np.sqrt(squared_lengths(self.stored(tile)))
-        affine = np.zeros((len(lengths), 2))
-        np.divide(1.0, lengths, out=affine[:, 1], where=lengths > 0)
-        return affine
+    def affine_of(self, tile: slice, metric: Metric) -> np.ndarray:
+        rows = self.stored(tile)
+        factors = unit_factors(
+            lambda scale: row_totals(rows, np.square(rows.data * np.float64(scale)))
+        )
+        return np.column_stack([np.zeros(len(factors)), factors])
 
     def stored(self, index: Index) -> Any:
         return self.matrix[index]

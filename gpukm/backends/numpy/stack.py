@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukm.backends.metric import centers_from_sums
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.numpy.packed_problems import PackedProblems
 from gpukm.backends.numpy.seeding import TOLERANCE
 from gpukm.backends.numpy.sums import tile_sums
@@ -132,7 +132,7 @@ def _means(
     sums = np.zeros((count * k, d + 1))
     totals = tile_sums(group.rows.reshape(-1, d), numbers, weights)
     sums[: len(totals), :d], sums[:, d] = totals, np.bincount(numbers, weights, len(sums))
-    means = centers_from_sums(sums, centers.reshape(-1, d), "euclidean", centers.dtype)
+    means = EUCLIDEAN.means(sums, centers.reshape(-1, d), centers.dtype)
     return means.reshape(centers.shape), sums[:, d].reshape(count, k)
 
 

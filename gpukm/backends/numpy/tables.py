@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
 from gpukm.backends.numpy.scoring import FEW_CENTERS, FEW_COLUMNS, shift_and_scale, two_lowest
 from gpukm.backends.numpy.search import CENTERS_PER_TILE, best_two, tile_rows
@@ -143,7 +144,7 @@ class DenseTable:
     ) -> Callable[[slice], np.ndarray]:
         """A function that gives the batch's weighted sums for a range of places."""
         if count * self.tiles.d <= STREAMED_VALUES // 2:
-            batch = DenseTiles(self.batch[:, : self.tiles.d], "euclidean")
+            batch = DenseTiles(self.batch[:, : self.tiles.d], EUCLIDEAN)
             return sums_by_label(batch, None, places, shares, count, self.dtype).__getitem__
         from scipy.sparse import csr_array
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpukm.backends.host_training import Tallies, rows_in, sample_members
-from gpukm.backends.metric import centers_from_sums
+from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.numpy.tables import DenseTable, SparseTable
 from gpukm.backends.protocol import Block, Start, Usage
@@ -26,7 +26,7 @@ class NumpyTrainer:
         self._labels = np.full(rows.n, k, np.int32)
         self._errors, self._gaps = np.zeros((2, rows.n), np.float32)
 
-        spread, is_unit = rows.spread(), rows.metric != "euclidean"
+        spread, is_unit = rows.spread(), rows.metric.is_unit
         scale = 1.0 if is_unit or 2.0**-16 < spread.scale < 2.0**16 else spread.scale
         if is_unit or rows.tiles.is_sparse:  # scored about the origin, not the mean
             tightness *= spread.scatter / max(spread.scatter + spread.mean @ spread.mean, 1e-300)
@@ -56,7 +56,7 @@ class NumpyTrainer:
         if len(clusters):
             places = np.maximum(np.cumsum(added > 0) - 1, 0)[labels]
             shares = weights / tallies.masses[clusters][places]
-            factors, to_unit = tallies.factors()[clusters], self._rows.metric != "euclidean"
+            factors, to_unit = tallies.factors()[clusters], self._rows.metric.is_unit
             tallies.masses[clusters] *= self._table.blend(
                 clusters, kept[clusters], places, shares, factors, to_unit
             )
@@ -96,7 +96,7 @@ class NumpyTrainer:
             rows.tiles, members[places, slots], places, weights[places, slots], len(clusters)
         )
         fallback = rows.take(members[np.arange(len(clusters)), weights.argmax(axis=1)])
-        centers = centers_from_sums(sums, fallback, rows.metric, fallback.dtype)
+        centers = rows.metric.means(sums, fallback, fallback.dtype)
         self._tallies.restart(clusters, masses, weights)
         self._table.place(clusters, centers, self._tallies.factors()[clusters])
         self._labels[rows_in(clusters, self._labels, self._k)[0]] = self._k
@@ -105,7 +105,7 @@ class NumpyTrainer:
         return self._tallies.masses.copy()
 
     def center_rows(self) -> Block:
-        return self._rows.backend.load(self._table.centers(), None, "euclidean")
+        return self._rows.backend.load(self._table.centers(), None, EUCLIDEAN)
 
     def use_groups(self, leaders: np.ndarray, groups: np.ndarray) -> None:
         assert isinstance(self._table, DenseTable)
@@ -114,7 +114,7 @@ class NumpyTrainer:
     def settled_centers(self) -> np.ndarray:
         rows = self._rows
         sums = rows.sums(self._labels, self._k + 1)
-        return centers_from_sums(sums[:-1], self.centers(), rows.metric, rows.center_dtype)
+        return rows.metric.means(sums[:-1], self.centers(), rows.center_dtype)
 
     def centers(self) -> np.ndarray:
         return self._table.centers()

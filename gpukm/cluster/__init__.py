@@ -1,0 +1,1 @@
+"""Methods other than k-means, and the scores that judge a clustering."""
