@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import gpukm
 from tests import reference
 from tests.data import blobs
 
 FIXTURES = Path(__file__).parent / "fixtures"
+PLACES = np.array([[0, 0], [30, 0], [0, 30], [30, 30], [60, 0], [90, 90]])
 
 
 def grid_of_groups(side, rows_each, d=2):

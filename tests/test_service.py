@@ -9,9 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpukm import KMeans, KMedoids, MiniBatchKMeans
 from tests import reference
 from tests.data import blobs
-from tests.helpers import groups, reloaded
-
-PLACES = np.array([[0, 0], [30, 0], [0, 30], [30, 30], [60, 0], [90, 90]])
+from tests.helpers import PLACES, groups, reloaded
 
 
 @pytest.mark.parametrize("kind", [KMeans, KMedoids, MiniBatchKMeans])

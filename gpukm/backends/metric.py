@@ -83,7 +83,7 @@ class Metric:
             totals = totals / np.where(divisors > 0, divisors, np.inf)[:, None]
             divisors = np.sqrt(np.einsum("ij,ij->i", totals, totals))
         centers = np.empty(totals.shape, np.float64 if self.is_unit else dtype)
-        if divisors.min() > 0:
+        if divisors.min(initial=1) > 0:
             return np.divide(totals, divisors[:, None], out=centers)
         is_undefined = ~(divisors > 0)
         np.divide(totals, np.where(is_undefined, 1.0, divisors)[:, None], out=centers)

@@ -51,9 +51,7 @@ def _assigned(
                 found, distances = predictor.labelled(rows)
             else:
                 found = labels[own]  # an outlier here has no direction, so any centre will do
-                distances = reported_distances(
-                    distances_from(rows, predictor.centers, found.clip(0)), metric
-                )
+                distances = metric.distances(distances_from(rows, predictor.centers, found.clip(0)))
         yield np.arange(own.start, own.stop) if ids is None else ids, found, distances
         first = own.stop
 

@@ -101,17 +101,6 @@ def test_medoids_from_given_rows_and_few_distinct_ones():
         assert len(set(KMedoids(3, random_state=0).fit(X).medoid_indices_)) == 3
 
 
-def customers(n=150, kinds=3, seed=0):
-    rng = np.random.default_rng(seed)
-    group = np.arange(n) % 3
-    return pd.DataFrame({
-        "plan": np.where(rng.random(n) < 0.8, np.array(["a", "b", None])[group], "c"),
-        "age": rng.normal(2020 + group),
-        "city": pd.Categorical(np.where(rng.random(n) < 0.3, group, rng.integers(kinds, size=n))),
-        "spend": rng.normal(size=n),
-    })  # fmt: skip
-
-
 def prototype_costs(frame, model):
     texts = frame[["plan", "city"]].astype(object).fillna("").astype(str).to_numpy()
     numbers = reference.squared_distances(frame[["age", "spend"]], model.prototypes_[:, [1, 3]])
