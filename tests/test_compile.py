@@ -33,6 +33,8 @@ def variants(file, capability):
         limits = plan.Limits(capability, 1, CARDS[capability])
         plans = {plan.tensor_plan(d, limits) for d in range(9, 1100)} - {None}
         shapes = [tiles.defines for tiles in {tiles._replace(width=0) for tiles in plans}]
+        if file == "tile_pairs_tensor.cu":
+            return [tiles.defines | WIDE for tiles in sorted(plans)[-1:]]  # the most registers
         return shapes + [shape | {"INT8": 1} for shape in shapes if file == "nearest_tensor.cu"]
     if file == "sparse_rows.cu":
         return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]

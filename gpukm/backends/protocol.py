@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpukm.backends.metric import Metric
+from gpukm.backends.ranges import PairTiles, Reaches
 from gpukm.backends.stack import Stack
 
 BackendArray = Any
@@ -273,10 +274,11 @@ class Block(Rows, Protocol):
         """These rows, in a form that the next two methods take in place of host centres."""
 
     def range_search(
-        self, centers: Any, reaches: np.ndarray | float, most: int
+        self, centers: Any, reaches: Reaches, most: int, only: PairTiles | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Row and centre numbers of all pairs within the centre's reach.
+        """Row and centre numbers of all pairs within reach: one for all, or one a centre, or a pair.
 
+        `only` names the pairs to compare; it takes dense rows, one reach, and a squared metric.
         It may give None instead, if more than `most` pairs are within reach or nearly so.
         """
 

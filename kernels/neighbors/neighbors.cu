@@ -143,13 +143,15 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 4)
 }
 
 // Lists the (row, centre) pairs within the centre's reach, in any order. *found counts them all,
-// but only `most` are written.
+// but only `most` are written. With `row_groups`, each group has its own k reaches, and each row
+// adds its offset to them.
 extern "C" __global__ void __launch_bounds__(WARPS* WARP, 4)
     list_pairs(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
                index_t first, index_t count, const double* __restrict__ centers, int k,
                const out_t* __restrict__ table, index_t stride,
                const float* __restrict__ row_slacks, const float* __restrict__ center_slacks,
-               double unit, const double* __restrict__ reaches, index_t most, index_t* found,
+               double unit, const double* __restrict__ reaches, const int* __restrict__ row_groups,
+               const double* __restrict__ row_offsets, index_t most, index_t* found,
                index_t* __restrict__ pairs) {
     const index_t place = global_thread() / WARP;
     if (place >= count) return;
@@ -160,8 +162,10 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 4)
                        Row(rows, affine, first + place, d),
                        centers,
                        d};
+    const double offset = row_groups == nullptr ? 0.0 : row_offsets[first + place];
+    if (row_groups != nullptr) reaches += static_cast<index_t>(row_groups[first + place]) * k;
     for (int center = threadIdx.x % WARP; center < k; center += WARP) {
-        const double reach = reaches[center];
+        const double reach = offset + reaches[center];
         if (line.low(center) > reach) continue;
         if (line.high(center) > reach && line.exact(center) > reach) continue;
         const index_t slot = claim_place(found);

@@ -9,8 +9,11 @@ from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.cuda.tensor import Packed, TensorFilter
+from gpukm.backends.ranges import GroupReaches, PairTiles, Reaches
 
 Table = tuple[Defines, dict[str, Any]]
+
+LISTED_CENTERS = 2**12  # for one block, so that a large tile does not hold up the launch
 
 
 def _tables(matrix: DeviceMatrix, centers: Any, direct: Defines) -> Iterator[Table]:
@@ -73,15 +76,67 @@ def top_k(
 
 
 def range_search(
-    matrix: DeviceMatrix, centers: Any, direct: Defines, reaches: np.ndarray | float, most: int
+    matrix: DeviceMatrix,
+    centers: Any,
+    direct: Defines,
+    reaches: Reaches,
+    most: int,
+    only: PairTiles | None,
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    runtime, k = matrix.runtime, len(centers)
+    runtime = matrix.runtime
     found, pairs = runtime.upload([0], np.int64), runtime.empty(most, np.int64)
-    on_device = runtime.upload(np.broadcast_to(reaches, k), np.float64)
-    for defines, table in _tables(matrix, centers, direct):
-        runtime.spread_over(
-            "list_pairs", defines, table["count"] * plan.WARP, 128,
-            **table, reaches=on_device, most=most, found=found, pairs=pairs,
-        )()  # fmt: skip
+    output = {"most": most, "found": found, "pairs": pairs}
+    if only is None:
+        _list_pairs(matrix, centers, direct, reaches, output)
+    elif (np.diff(only.bounds)[:, ::2] > 0).all(axis=1).any():
+        _list_tile_pairs(matrix, centers, direct, only, {**output, "reach": reaches})
     count = int(found.get()[0])
-    return None if count > most else np.divmod(np.sort(pairs[:count].get()), k)
+    return None if count > most else np.divmod(np.sort(pairs[:count].get()), len(centers))
+
+
+def _list_pairs(
+    matrix: DeviceMatrix, centers: Any, direct: Defines, reaches: Reaches, output: dict[str, Any]
+) -> None:
+    upload = matrix.runtime.upload
+    if isinstance(reaches, GroupReaches):
+        limits = {
+            "reaches": upload(reaches.table, np.float64),
+            "row_groups": upload(reaches.groups, np.int32),
+            "row_offsets": upload(reaches.offsets, np.float64),
+        }
+    else:
+        by_center = upload(np.broadcast_to(reaches, len(centers)), np.float64)
+        limits = {"reaches": by_center, "row_groups": None, "row_offsets": None}
+    for defines, table in _tables(matrix, centers, direct):
+        matrix.runtime.spread_over(
+            "list_pairs", defines, table["count"] * plan.WARP, 128, **table, **limits, **output
+        )()
+
+
+def _list_tile_pairs(
+    matrix: DeviceMatrix, centers: Any, direct: Defines, only: PairTiles, output: dict[str, Any]
+) -> None:
+    """One launch, however many tiles there are. No score leaves the chip."""
+    runtime, k = matrix.runtime, len(centers)
+    common = {**matrix.arguments, **output, "centers": centers, "k": k}
+    common["listed"] = runtime.upload(only.listed, np.int64)
+    tiles = plan.tensor_plan(matrix.d, runtime.limits)
+    if tiles is None:
+        bounds = runtime.upload(only.split(plan.DIRECT_ROWS, LISTED_CENTERS))
+        runtime.bind("tile_pairs_direct", direct, len(bounds), 256, **common, bounds=bounds)()
+        return
+    tensor = TensorFilter(matrix, tiles)
+    if (rows := matrix.packed) is None:
+        rows = tensor.buffers(matrix.n)
+        tensor.pack_rows(rows, matrix.n)()
+    # A range may start anywhere, so its last tile may run past the centres by a whole one.
+    padded = runtime.upload(np.append(np.arange(k), np.full(plan.TILE_CENTERS, -1)), np.int64)
+    packed, pack_centers = tensor.pack_centers(centers, listed=padded)
+    pack_centers()
+    bounds = runtime.upload(only.split(tiles.threads, LISTED_CENTERS))
+    runtime.bind(
+        "tile_pairs_tensor", {**matrix.defines, **tiles.defines}, len(bounds), tiles.threads,
+        tiles.shared_bytes, **common, bounds=bounds, width=tiles.width, unit=tensor.scale**-2,
+        packed_rows=rows.values, row_floors=rows.floors, packed_centers=packed.values,
+        center_floors=packed.floors,
+    )()  # fmt: skip

@@ -22,6 +22,7 @@ from gpukm.backends.cuda.training import CudaTrainer
 from gpukm.backends.metric import EUCLIDEAN, Metric
 from gpukm.backends.one_block import OneBlock
 from gpukm.backends.protocol import POWER_STEPS, Backend, Spread, Start
+from gpukm.backends.ranges import PairTiles, Reaches
 
 
 class CudaBackend:
@@ -163,9 +164,11 @@ class CudaRows(OneBlock):
         return neighbors.top_k(self.matrix, *self._with_defines(centers), count, offsets)
 
     def range_search(
-        self, centers: Any, reaches: np.ndarray | float, most: int
+        self, centers: Any, reaches: Reaches, most: int, only: PairTiles | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        return neighbors.range_search(self.matrix, *self._with_defines(centers), reaches, most)
+        return neighbors.range_search(
+            self.matrix, *self._with_defines(centers), reaches, most, only
+        )
 
     def medians(self, labels: Any, previous: np.ndarray) -> np.ndarray:
         return cluster_measures.medians(self.matrix, self.device_weights, labels, previous)

@@ -1,4 +1,4 @@
-"""Each row's nearest few centres, and the pairs within reach: by matrix product, or by k-d tree."""
+"""Each row's nearest few centres: by matrix product, or by k-d tree."""
 
 from typing import Any
 
@@ -12,16 +12,15 @@ from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 Found = tuple[np.ndarray, np.ndarray]
 
-TREE_COLUMNS, TREE_ROWS = 8, 2**11
+TREE_COLUMNS = 8
 HELD_CANDIDATES = 2**20
-PROBED_ROWS = 16, 256
 
 
 def suits_tree(tiles: DenseTiles) -> bool:
     return tiles.d <= TREE_COLUMNS and not tiles.is_sparse and tiles.affine is None
 
 
-def _tree(points: np.ndarray) -> Any:
+def kd_tree(points: np.ndarray) -> Any:
     from scipy.spatial import KDTree
 
     return KDTree(points, leafsize=24, balanced_tree=False)
@@ -54,7 +53,7 @@ def _ask_tree(
     tiles: DenseTiles, centers: np.ndarray, distances: np.ndarray, indices: np.ndarray
 ) -> np.ndarray:
     """Fill in the rows whose last neighbour is clear, and return the others."""
-    tree, wanted = _tree(centers), indices.shape[1]
+    tree, wanted = kd_tree(centers), indices.shape[1]
 
     def ask(tile: slice) -> np.ndarray:
         lengths, found = tree.query(tiles.dense(tile), wanted + 1, p=tiles.power)
@@ -96,7 +95,7 @@ def _ranked(
             scores += lowered[part]
         _lower_bests(bests, scores, slack[part])
         reach = np.partition(bests, wanted - 1, axis=1)[:, wanted - 1] + rows.slack
-        new_places, new_own = _true_places(~(scores > reach[:, None]))
+        new_places, new_own = true_places(~(scores > reach[:, None]))
         kept = ~(lows > reach[places])
         places, own = np.append(places[kept], new_places), np.append(own[kept], new_own + start)
         lows = np.append(lows[kept], scores[new_places, new_own])
@@ -113,7 +112,7 @@ def _ranked(
     return _sorted(tiles, index, centers, places, own, wanted, offsets)
 
 
-def _true_places(mask: np.ndarray) -> Found:
+def true_places(mask: np.ndarray) -> Found:
     """As `np.nonzero`, in any order, and several times as fast."""
     if mask.flags.c_contiguous:
         return np.divmod(np.flatnonzero(mask), mask.shape[1])
@@ -166,66 +165,3 @@ def _sorted(
         order[is_tied] = rank(np.flatnonzero(is_tied[places]), is_tied, exact=True)
         keys = np.take_along_axis(table, order, 1)
     return keys[:, :wanted], own[order[:, :wanted] + starts[:, None]]
-
-
-def range_search(
-    tiles: DenseTiles, centers: np.ndarray, reaches: np.ndarray | float, most: int
-) -> Found | None:
-    if suits_tree(tiles) and isinstance(reaches, float):
-        return _pairs_by_tree(tiles, centers, reaches, most)
-    scorer, limits = tiles.scorer(centers), np.broadcast_to(reaches, len(centers))
-    counts: list[int] = []
-    scaled = limits / scorer.unit
-    above, below = ((scaled * (1 + side * 2.0**-20)).astype(scorer.dtype) for side in (1, -1))
-
-    def find(tile: slice) -> Found | None:
-        if sum(counts) > most:
-            return None
-        rows = scorer.pack(tiles.read(tile))
-        scores = scorer.scores(rows)
-        if isinstance(reaches, float):
-            is_out = scores > (above[0] - rows.floor)[:, None]
-        else:
-            is_out = scores + rows.floor[:, None] > above
-        is_near = np.logical_not(is_out, out=is_out)
-        counts.append(int(np.count_nonzero(is_near)))
-        if sum(counts) > most:
-            return None
-        places, own = _true_places(is_near)
-        highs = scores[places, own] + (rows.floor + rows.slack)[places] + scorer.slack[own]
-        is_within = highs < below[own]
-        if tiles.affine is not None:
-            is_within &= tiles.affine[tile, 1][places] > 0
-        unsure = np.flatnonzero(~is_within)
-        exact = tiles.pair_distances(places[unsure] + tile.start, centers, own[unsure], exact=True)
-        is_within[unsure] = exact <= limits[own[unsure]]
-        return places[is_within] + tile.start, own[is_within]
-
-    parts = map_tiles(find, tiles.n, max(16, 2**21 // (len(centers) + tiles.width)))
-    if sum(counts) > most:
-        return None
-    places, own = map(np.concatenate, zip(*filter(None, parts), strict=True))
-    return places, own
-
-
-def _pairs_by_tree(tiles: DenseTiles, centers: np.ndarray, reach: float, most: int) -> Found | None:
-    """Probes tell whether there are too many, so a little over `most` may come back."""
-    tree, radius, power = _tree(centers), reach ** (1 / tiles.power), tiles.power
-    for count in PROBED_ROWS if tiles.n * len(centers) > most else ():
-        probes = tiles.dense(np.random.default_rng(count).integers(tiles.n, size=count))
-        if tree.query_ball_point(probes, radius, power, return_length=True).mean() * tiles.n > most:
-            return None
-
-    def find(tile: slice) -> Found:
-        pairs = _tree(tiles.dense(tile)).sparse_distance_matrix(
-            tree, radius * (1 + NEAR_TIE), power, "ndarray"
-        )
-        places, own = pairs["i"] + tile.start, pairs["j"]
-        unsure = np.flatnonzero(pairs["v"] > radius * (1 - NEAR_TIE))
-        exact = tiles.pair_distances(places[unsure], centers, own[unsure], exact=True)
-        beyond = unsure[exact > reach]
-        return (np.delete(places, beyond), np.delete(own, beyond)) if len(beyond) else (places, own)
-
-    parts = map_tiles(find, tiles.n, max(TREE_ROWS, tiles.n // 8 + 1))
-    places, own = map(np.concatenate, zip(*parts, strict=True))
-    return places, own

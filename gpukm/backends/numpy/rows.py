@@ -17,6 +17,7 @@ from gpukm.backends.numpy.lloyd import NumpyLloyd
 from gpukm.backends.numpy.manhattan import ManhattanTiles
 from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.prepared import PreparedRows, scorer_for_one_use
+from gpukm.backends.numpy.range_search import range_search
 from gpukm.backends.numpy.search import nearest
 from gpukm.backends.numpy.seeding import NumpyPotential
 from gpukm.backends.numpy.sparse import SparseTiles
@@ -26,6 +27,7 @@ from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.numpy.training import NumpyTrainer
 from gpukm.backends.one_block import OneBlock
 from gpukm.backends.protocol import Backend, Spread, Start
+from gpukm.backends.ranges import PairTiles, Reaches
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -158,9 +160,9 @@ class NumpyRows(OneBlock):
         return 2**16 if neighbors.suits_tree(self.tiles) else 2**12
 
     def range_search(
-        self, centers: np.ndarray, reaches: np.ndarray | float, most: int
+        self, centers: np.ndarray, reaches: Reaches, most: int, only: PairTiles | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        return neighbors.range_search(self.tiles, centers, reaches, most)
+        return range_search(self.tiles, centers, reaches, most, only)
 
     def medians(self, labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
         return cluster_measures.medians(self.tiles, self.weights, labels, previous)
