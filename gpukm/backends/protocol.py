@@ -276,7 +276,7 @@ class Block(Rows, Protocol):
     def range_search(
         self, centers: Any, reaches: Reaches, most: int, only: PairTiles | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Row and centre numbers of all pairs within reach: one for all, or one a centre, or a pair.
+        """Row and centre numbers of all pairs within reach, which may differ by centre or pair.
 
         `only` names the pairs to compare; it takes dense rows, one reach, and a squared metric.
         It may give None instead, if more than `most` pairs are within reach or nearly so.
