@@ -17,7 +17,7 @@ from bench.gpu import PEERS
 from bench.results_file import as_table, machine
 
 TESTS = [sys.executable, "-m", "pytest", "-q", "-m"]
-SANITIZED = ["tests/test_kernels.py", "tests/test_batched.py", "tests/test_neighbors.py"]
+SANITIZED = ["tests/backends"]
 
 
 def steps(folder: Path, seconds: float) -> dict[str, list[str]]:

@@ -1,15 +1,16 @@
 """One contract, on every backend: NumPy, emulated cards, and a real one under `-m gpu`."""
 
 import sys
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpukm.backends.cuda import plan, probe
+from gpukm.backends.cuda import plan, probe, sources
 from gpukm.backends.numpy import pruning
 from gpukm.cli import main
 from gpukm.kmeans import auto
-from tests.emulator import EmulatedCuPy
+from tests import emulator
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -19,9 +20,17 @@ settings.load_profile("quick")
 REAL_CARD = pytest.param("card", marks=pytest.mark.gpu)
 
 
+def pytest_configure(config):
+    """A process has real cards or emulated ones, and must choose before CuPy is imported."""
+    config.is_emulated = not config.option.markexpr.startswith("gpu") and bool(find_spec("cupy"))
+    if config.is_emulated:
+        emulator.install()
+
+
 @pytest.fixture(autouse=True)
-def _no_device_setting(monkeypatch):
+def _no_user_settings(monkeypatch, tmp_path_factory):
     monkeypatch.delenv("GPUKM_DEVICE", raising=False)
+    monkeypatch.setenv("GPUKM_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cards"))
 
 
 @pytest.fixture
@@ -44,10 +53,24 @@ def _scale_down(monkeypatch):
 
 
 @pytest.fixture
-def emulate(install_cupy, monkeypatch):
-    """Installs an emulated card and returns it. Small problems take the paths of large ones."""
+def emulate(request, monkeypatch):
+    """Inserts an emulated card and returns it. Small problems take the paths of large ones.
+
+    It takes `emulator.Card`'s arguments, and `edit`, which rewrites kernels to plant faults.
+    """
+    if not request.config.is_emulated:
+        pytest.skip('the emulator needs CuPy: pip install -e ".[dev,cuda13]"')
     _scale_down(monkeypatch)
-    return lambda *arguments, **options: install_cupy(EmulatedCuPy(*arguments, **options))._card
+    whole_source = sources.whole_source
+
+    def insert(*arguments, edit=str, **options):
+        monkeypatch.setattr(sources, "whole_source", lambda file: edit(whole_source(file)))
+        probe.FINDINGS.clear()
+        return emulator.insert(emulator.Card(*arguments, **options))
+
+    yield insert
+    probe.FINDINGS.clear()
+    emulator.remove()
 
 
 def _device(request):

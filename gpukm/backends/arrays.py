@@ -26,6 +26,11 @@ def is_sparse(array: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
 
 
+def is_device_sparse(array: Any) -> bool:
+    module = sys.modules.get("cupyx.scipy.sparse")
+    return module is not None and module.issparse(array)
+
+
 def gpu_of(array: Any) -> int | None:
     """The number of the GPU that holds `array`, if one does."""
     if is_cupy(array):

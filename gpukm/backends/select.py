@@ -29,19 +29,16 @@ def choose_backend(device: str, data: Any = None) -> Choice:
         raise ValueError(f"{source} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if match[0] == "cpu":
         return Choice(NumpyBackend(), f"{source} is 'cpu'.")
-    runtime, finding = probe.probe(int(match[1] or gpu_of(data) or 0))
+    runtime, finding, has_gpu = probe.probe(int(match[1] or gpu_of(data) or 0))
     if runtime is not None:
         return Choice(CudaBackend(runtime), finding)
     if match[0] != "auto":
         raise DeviceError(f"{source} is '{device}', but {finding}")
-    _warn_once_if_gpu_is_present(finding)
+    if has_gpu:
+        _warn_once(finding)
     return Choice(NumpyBackend(), finding)
 
 
 @cache
-def _warn_once_if_gpu_is_present(finding: str) -> None:
-    found = probe.driver()
-    if found and found.gpus:
-        warnings.warn(
-            f"gpukm is running on the CPU although there is a GPU: {finding}", stacklevel=4
-        )
+def _warn_once(finding: str) -> None:
+    warnings.warn(f"gpukm is running on the CPU, not the GPU: {finding}", stacklevel=4)

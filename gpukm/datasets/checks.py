@@ -19,6 +19,8 @@ def as_matrix(X: Any, name: str = "X") -> Any:
     """`X` as a 2-D array of numbers, left on the GPU if it is there."""
     if arrays.is_torch(X) and str(X.layout) != "torch.strided":
         raise TypeError(f"{name} is a sparse tensor; pass a SciPy sparse array or a dense one.")
+    if arrays.is_device_sparse(X):  # the backend lays sparse rows out afresh, from the host
+        X = X.get()
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill or drop them first.")
     if arrays.is_dask(X):

@@ -17,6 +17,7 @@ from gpukm.datasets.streamed import Stream
 
 # What a resident fit takes beyond the rows themselves.
 WORKING_BYTES, BYTES_PER_ROW = 256 * 10**6, 64
+ALWAYS_FITS = 10**6  # asking what is free would cost more than such a call
 UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 LEAST_LIMIT, NO_LIMIT = 10**5, 2**62
 
@@ -49,12 +50,13 @@ def _stream_limit(
     is_dataset, home = isinstance(matrix, Dataset), arrays.gpu_of(matrix)
     is_in_place = not is_dataset and backend.name == ("cpu" if home is None else f"cuda:{home}")
     needed = n * (BYTES_PER_ROW + (0 if is_in_place else d * matrix.dtype.itemsize))
-    if limit is None and not must_stream and needed < WORKING_BYTES // 4:
+    if limit is None and not must_stream and needed < ALWAYS_FITS:
         return None
     if limit is None:
         limit = backend.usable_bytes()
         if is_dataset:  # it is loaded on the host first
             limit = min(limit, choose_backend("cpu").backend.usable_bytes())
+        limit = max(limit, LEAST_LIMIT)
     return limit if must_stream or needed + min(WORKING_BYTES, limit // 2) > limit else None
 
 

@@ -1,5 +1,7 @@
-"""Runs the shipped CUDA kernels, and the CUDA backend's own Python, on the CPU."""
+"""Real CuPy and NVRTC over emulated cards, which run each kernel's compiled PTX on the CPU."""
 
-from tests.emulator.card import CARDS, EmulatedCuPy, KernelFault
+from tests.emulator.assembler import KernelFault
+from tests.emulator.card import CARDS, Card
+from tests.emulator.driver import insert, install, remove
 
-__all__ = ["CARDS", "EmulatedCuPy", "KernelFault"]
+__all__ = ["CARDS", "Card", "KernelFault", "insert", "install", "remove"]

@@ -33,6 +33,8 @@ class Limits(NamedTuple):
     capability: int  # 90 for sm_90
     processors: int
     shared_bytes: int  # the most that one block may ask for
+    l2_bytes: int = 50 * 2**20
+    trusts_tensor_cores: bool = True  # False once they have failed a check
 
 
 class TensorPlan(NamedTuple):
@@ -89,7 +91,7 @@ def int8_plan(d: int, k: int, limits: Limits) -> TensorPlan | None:
 
 def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:
     """The tile shape for the fp16 filter, or None if direct differences should do the work."""
-    if limits.capability < 80 or d <= 8:
+    if limits.capability < 80 or d <= 8 or not limits.trusts_tensor_cores:
         return None
     depth = 64 if round_up(d, 32) % 64 == 0 or d > 512 else 32
     width = round_up(d, depth)

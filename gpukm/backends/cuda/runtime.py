@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.cuda import sources
+from gpukm.backends.cuda.compiler import Compiler, Variant
 from gpukm.backends.cuda.plan import Limits
 from gpukm.errors import DeviceMemoryError
 
@@ -19,57 +20,112 @@ Shape = int | tuple[int, ...]
 UPLOAD_BYTES = 2**26
 KEPT_BYTES = 2**30
 NULL = np.uint64(0)
+OUT_OF_MEMORY = 2  # the runtime's code, and the driver's
+# cudaDeviceAttr
+PROCESSORS = 16
+L2_BYTES = 38
+MAJOR = 75
+MINOR = 76
+MOST_SHARED = 97
+MEMORY_ADVICE = (
+    "Free what other libraries cache (such as with torch.cuda.empty_cache()), "
+    "or set a lower memory_limit or device='cpu'."
+)
 
 
 class Runtime:
     def __init__(self, cupy: Any, index: int) -> None:
-        self.cupy, self.index = cupy, index
-        attributes = cupy.cuda.Device(index).attributes
+        self.cupy = cupy
+        self.index = index
+        self.name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
+
+        def attribute(number: int) -> int:
+            return cupy.cuda.runtime.deviceGetAttribute(number, index)
+
         self.limits = Limits(
-            capability=int(cupy.cuda.Device(index).compute_capability),
-            processors=attributes["MultiProcessorCount"],
-            shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
+            capability=10 * attribute(MAJOR) + attribute(MINOR),
+            processors=attribute(PROCESSORS),
+            shared_bytes=attribute(MOST_SHARED),
+            l2_bytes=attribute(L2_BYTES),
         )
         self._thread = threading.local()
-        self._kernels: dict[tuple[str, tuple[str, ...]], tuple[Any, list[sources.Parameter]]] = {}
+        self._compiler = Compiler(cupy, index, self.limits.shared_bytes)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the thread's GPU.
+
+        Selecting a GPU gives it a context, which takes memory and fails if it is full. So, unlike
+        CuPy's `Device`, this goes back to the previous GPU only if the thread was using it.
+        """
+        cuda = self.cupy.cuda
+        previous = cuda.runtime.getDevice()
+        was_in_use = previous != self.index and cuda.driver.ctxGetCurrent()
+        cuda.runtime.setDevice(self.index)
+        try:
+            yield
+        finally:
+            if was_in_use:
+                cuda.runtime.setDevice(previous)
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """The span of one call: the GPU is current, and idle at both ends."""
         if getattr(self._thread, "is_active", False):  # waiting again would stall streamed copies
             yield
             return
-        with self.cupy.cuda.Device(self.index) as device:
-            device.synchronize()  # the caller's arrays may be in use on any stream
+        with self.current():
+            self.cupy.cuda.runtime.deviceSynchronize()  # the caller's arrays may be on any stream
             self._thread.is_active = True
             try:
                 yield
-            except self.cupy.cuda.memory.OutOfMemoryError as error:
-                raise DeviceMemoryError(f"cuda:{self.index}: {error}") from error
+            except Exception as error:
+                if not self._is_out_of_memory(error):
+                    raise
+                raise DeviceMemoryError(f"cuda:{self.index}: {error}. {MEMORY_ADVICE}") from error
             finally:
                 self._thread.is_active = False
-            device.synchronize()
+            self.cupy.cuda.runtime.deviceSynchronize()
             pool = self.cupy.get_default_memory_pool()
             if pool.free_bytes() > KEPT_BYTES:  # torch and others cannot use CuPy's idle memory
                 pool.free_all_blocks()
             if "_copy_stream" in self.__dict__:
                 self.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
+    def _is_out_of_memory(self, error: Exception) -> bool:
+        """CuPy's pool has an error of its own; with no pool it is CUDA's, and RMM's is C++'s."""
+        cuda = self.cupy.cuda
+        if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+            return error.status == OUT_OF_MEMORY
+        is_bad_alloc = isinstance(error, MemoryError) and "bad_alloc" in str(error)
+        return is_bad_alloc or isinstance(error, cuda.memory.OutOfMemoryError)
+
     def free_bytes(self) -> int:
-        pooled = self.cupy.get_default_memory_pool().free_bytes()
-        return self.cupy.cuda.Device(self.index).mem_info[0] + pooled
+        """What can be allocated, within the limit of CuPy's pool if it has one."""
+        with self.current():
+            pool = self.cupy.get_default_memory_pool()
+            free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return max(0, min(free, limit - pool.used_bytes())) if limit else free
 
     def empty(self, shape: Shape, dtype: Any = np.float64) -> Any:
         try:
             return self.cupy.empty(shape, dtype)
-        except self.cupy.cuda.memory.OutOfMemoryError as error:
+        except Exception as error:
+            if not (isinstance(error, MemoryError) or self._is_out_of_memory(error)):
+                raise
             sizes = shape if isinstance(shape, tuple) else (shape,)
             needed = math.prod(sizes) * np.dtype(dtype).itemsize
             raise DeviceMemoryError(
                 f"cuda:{self.index} has {self.free_bytes() / 1e6:,.1f} MB free, but an array of "
                 f"{' x '.join(f'{size:,}' for size in sizes)} {np.dtype(dtype)} values needs "
-                f"{needed / 1e6:,.1f} MB. Free what other libraries cache (such as with "
-                "torch.cuda.empty_cache()), or set a lower memory_limit or device='cpu'."
+                f"{needed / 1e6:,.1f} MB. {MEMORY_ADVICE}"
             ) from error
+
+    def download(self, array: Any) -> np.ndarray:
+        """A host copy, once the work queued before it is done."""
+        with self.current():
+            return array.get()
 
     def upload(self, host: Any, dtype: Any = None) -> Any:
         """A device copy. Other layouts and types are converted a piece at a time."""
@@ -94,7 +150,7 @@ class Runtime:
         The array comes from that stream's part of CuPy's pool, where no queued kernel's memory is.
         The caller must wait for its kernels before dropping it.
         """
-        with self.cupy.cuda.Device(self.index), self._copy_stream as stream:
+        with self.current(), self._copy_stream as stream:
             count = math.prod(shape)
             pinned = self.cupy.cuda.alloc_pinned_memory(count * dtype.itemsize)
             host = np.frombuffer(pinned, dtype, count).reshape(shape)
@@ -114,33 +170,27 @@ class Runtime:
         /,
         **arguments: Any,
     ) -> Launch:
-        """Check the arguments against the kernel's signature, which CuPy does not, once."""
-        function, parameters = self._compiled(kernel, defines)
+        """Check the arguments against the kernel's signature, which CuPy does not, once.
+
+        The kernel compiles in the background until it is launched.
+        """
+        variant = self.prepare(kernel, defines)
+        parameters = variant.parameters
         if arguments.keys() != {parameter.name for parameter in parameters}:
             raise TypeError(f"{kernel} takes {[p.name for p in parameters]}, not {list(arguments)}")
         values = tuple(self._checked(kernel, p, arguments[p.name]) for p in parameters)
-        if shared_bytes and shared_bytes > function.max_dynamic_shared_size_bytes:
-            function.max_dynamic_shared_size_bytes = (
-                self.limits.shared_bytes - function.shared_size_bytes
-            )
         grid = blocks if isinstance(blocks, tuple) else (blocks,)
-        return partial(function, grid, (threads,), values, shared_mem=shared_bytes)
+        return partial(variant.launch, grid, (threads,), values, shared_mem=shared_bytes)
+
+    def prepare(self, kernel: str, defines: sources.Defines) -> Variant:
+        """Start compiling a kernel that will be needed."""
+        return self._compiler.variant(kernel, defines)
 
     def spread_over(
         self, kernel: str, defines: sources.Defines, count: int, threads: int, /, **arguments: Any
     ) -> Launch:
         """As `bind`, with enough blocks for `count` threads."""
         return self.bind(kernel, defines, max(1, -(-count // threads)), threads, **arguments)
-
-    def _compiled(
-        self, kernel: str, defines: sources.Defines
-    ) -> tuple[Any, list[sources.Parameter]]:
-        key = kernel, sources.options(defines)
-        if key not in self._kernels:
-            code = sources.whole_source(sources.kernels()[kernel][0])
-            function = self.cupy.RawKernel(code, kernel, options=key[1])
-            self._kernels[key] = function, sources.signature(kernel, defines)
-        return self._kernels[key]
 
     def _checked(self, kernel: str, parameter: sources.Parameter, value: Any) -> Any:
         if not parameter.is_pointer:

@@ -1,5 +1,6 @@
 """Finds the CUDA sources, and reads each kernel's signature from them."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -36,12 +37,24 @@ def kernel_folder() -> Path:
 
 
 @cache
-def kernels() -> dict[str, tuple[str, str]]:
+def digest() -> str:
+    """Changes whenever a kernel does."""
+    paths = sorted(kernel_folder().rglob("*.cu*"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
+
+
+def parameter_lists(code: str) -> dict[str, list[str]]:
+    """The declarations of each kernel's parameters, by its name."""
+    return {name: parameters.split(",") for name, parameters in _KERNEL.findall(code)}
+
+
+@cache
+def kernels() -> dict[str, tuple[str, list[str]]]:
     """Each kernel's file and parameter list, by name."""
     return {
         name: (path.relative_to(kernel_folder()).as_posix(), parameters)
         for path in sorted(kernel_folder().rglob("*.cu"))
-        for name, parameters in _KERNEL.findall(path.read_text(encoding="utf-8"))
+        for name, parameters in parameter_lists(path.read_text(encoding="utf-8")).items()
     }
 
 
@@ -63,8 +76,16 @@ def whole_source(file: str) -> str:
     return paste(file)
 
 
-def options(defines: Defines) -> tuple[str, ...]:
-    return ("-std=c++17", *(f"-D{name}={value}" for name, value in sorted(defines.items())))
+@cache
+def _words(file: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", re.sub("//.*", "", whole_source(file))))
+
+
+def options(file: str, defines: Defines) -> tuple[str, ...]:
+    """The compiler's options. Defines that the file never uses would only multiply its variants."""
+    used = [f"-D{name}={value}" for name, value in sorted(defines.items()) if name in _words(file)]
+    # CuPy appends -arch=sm_90, which lacks wgmma, and NVRTC keeps the first that it is given.
+    return ("-std=c++17", *used, *["-arch=sm_90a"] * ("-DWGMMA=1" in used))
 
 
 def storage_dtype(c_type: str) -> np.dtype:
@@ -75,7 +96,7 @@ def storage_dtype(c_type: str) -> np.dtype:
 def signature(kernel: str, defines: Defines) -> list[Parameter]:
     """A type called `row_t` is whatever the define `ROW` says, and so on."""
     parameters = []
-    for declaration in kernels()[kernel][1].split(","):
+    for declaration in kernels()[kernel][1]:
         c_type, name = re.sub(r"\bconst\b|__restrict__|\*", " ", declaration).split()
         c_type = str(defines.get(c_type.removesuffix("_t").upper(), c_type))
         parameters.append(Parameter(name, storage_dtype(c_type), "*" in declaration))

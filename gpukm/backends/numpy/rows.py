@@ -1,12 +1,12 @@
 """The NumPy backend and its rows."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from gpukm.backends import host_memory
 from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of, is_sparse
 from gpukm.backends.metric import Metric
 from gpukm.backends.numpy import cluster_measures, neighbors
@@ -28,8 +28,6 @@ from gpukm.backends.numpy.training import NumpyTrainer
 from gpukm.backends.one_block import OneBlock
 from gpukm.backends.protocol import Backend, Spread, Start
 from gpukm.backends.ranges import PairTiles, Reaches
-
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class NumpyBackend:
@@ -58,12 +56,7 @@ class NumpyBackend:
         return block.astype(np.float32) if dtype == np.float16 else block  # slow, so done only once
 
     def usable_bytes(self) -> int:
-        import psutil
-
-        available = psutil.virtual_memory().available
-        with suppress(OSError, ValueError):  # no container, or one whose limit is "max"
-            available = min(available, int(CONTAINER_LIMIT.read_text()))
-        return available // 2
+        return host_memory.available_bytes() // 2
 
     def load_pixels(self, frames: Any) -> NumpyPixels:
         return NumpyPixels(as_numpy(frames))

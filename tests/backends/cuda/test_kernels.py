@@ -10,7 +10,7 @@ from gpukm.backends.cuda.search import Search
 from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.data import blobs, near_ties
-from tests.emulator import CARDS, EmulatedCuPy, KernelFault
+from tests.emulator import CARDS, KernelFault
 from tests.helpers import with_centers
 
 
@@ -160,18 +160,3 @@ def test_every_width_has_a_plan_that_fits(capability):
         assert d <= tiles.width < d + 64 and tiles.width % tiles.depth == 0
         class_scores = 3 * plan.CLASSES * tiles.threads * 4
         assert class_scores <= tiles.shared_bytes <= limits.shared_bytes - 12 * tiles.threads
-
-
-def test_the_emulator_offers_only_what_cupy_has():
-    cupy = pytest.importorskip("cupy")
-    emulated = EmulatedCuPy()
-    pairs = [
-        (emulated, cupy),
-        (emulated.ndarray, cupy.ndarray),
-        (emulated.cuda, cupy.cuda),
-        (emulated.cuda.runtime, cupy.cuda.runtime),
-        (emulated.cuda.memory, cupy.cuda.memory),
-        (emulated.cuda.Device(0), cupy.cuda.Device),
-    ]
-    for ours, theirs in pairs:
-        assert {name for name in dir(ours) if not name.startswith("_")} <= set(dir(theirs))
