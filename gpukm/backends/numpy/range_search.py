@@ -1,20 +1,23 @@
 """The pairs within reach: by matrix product with an exact re-check, or by k-d tree."""
 
 import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.neighbors import Found, kd_tree, suits_tree, true_places
 from gpukm.backends.numpy.scoring import Packed, Scorer
-from gpukm.backends.numpy.search import NEAR_TIE
+from gpukm.backends.numpy.search import MANY_CANDIDATES, NEAR_TIE
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.ranges import GroupReaches, PairTiles, Reaches
 
 TREE_ROWS = 2**11
 PROBED_ROWS = 16, 256
 ROUNDING = 2.0**-20  # of a reach, on its way to float32
-LISTED_TILE = 1024, 1024  # rows and centres
+LISTED_TILE = 2048, 512  # rows and centres
 # A reach under this many times float32's error would send too many pairs to the re-check.
 LEAST_REACH = 8
 
@@ -27,36 +30,83 @@ def range_search(
         return _pairs_in_tiles(tiles, centers, reaches, most, only)
     if suits_tree(tiles) and isinstance(reaches, float):
         return _pairs_by_tree(tiles, centers, reaches, most)
-    scorer = tiles.scorer(centers)
-    if not isinstance(reaches, GroupReaches):
-        zeros = np.broadcast_to(0, tiles.n)
-        is_even = isinstance(reaches, float)
-        table = np.zeros(len(centers)) if is_even else np.asarray(reaches)
-        offsets = np.broadcast_to(reaches, tiles.n) if is_even else zeros
-        reaches = GroupReaches(table[None], zeros, offsets)
-    above, is_flat = _rounded_up(reaches.table, scorer), not reaches.table.any()
-    counts: list[int] = []
+    if isinstance(reaches, GroupReaches):
+        return _pairs_by_group(tiles, centers, reaches, most)
+    scorer, limits = tiles.scorer(centers), np.broadcast_to(reaches, len(centers))
+    above, tally = _rounded_up(limits, scorer), _Tally(most)
 
     def find(tile: slice) -> Found | None:
-        if sum(counts) > most:
-            return None
-        rows, groups = scorer.pack(tiles.read(tile)), reaches.groups[tile]
+        rows = scorer.pack(tiles.read(tile))
         scores = scorer.scores(rows)
-        limits = (_rounded_up(reaches.offsets[tile], scorer) - rows.floor)[:, None]
-        if not is_flat:
-            limits = limits + (above if len(above) == 1 else above.take(groups, axis=0))
-        is_out = scores > limits
+        if isinstance(reaches, float):
+            is_out = scores > (above[0] - rows.floor)[:, None]
+        else:
+            is_out = scores + rows.floor[:, None] > above
         is_near = np.logical_not(is_out, out=is_out)
-        counts.append(int(np.count_nonzero(is_near)))
-        if sum(counts) > most:
+        if not tally.admits(np.count_nonzero(is_near)):
             return None
         places, own = true_places(is_near)
         highs = scores[places, own] + (rows.floor + rows.slack)[places] + scorer.slack[own]
-        exact_limits = reaches.offsets[tile][places] + reaches.table[groups[places], own]
-        return _within(tiles, centers, scorer, places + tile.start, own, highs, exact_limits)
+        return _within(tiles, centers, scorer, places + tile.start, own, highs, limits[own])
 
-    parts = map_tiles(find, tiles.n, max(16, 2**21 // (len(centers) + tiles.width)))
-    return None if sum(counts) > most else _joined(parts)
+    return tally.run(find, tiles.n, max(16, 2**21 // (len(centers) + tiles.width)))
+
+
+class _Tally:
+    """Counts the pairs that all threads find, and stops the search once they are too many."""
+
+    def __init__(self, most: int) -> None:
+        self.room, self.lock = most, threading.Lock()
+
+    def admits(self, count: Any) -> bool:
+        with self.lock:
+            self.room -= int(count)
+        return self.room >= 0
+
+    def run(self, find: Callable[[slice], Found | None], n: int, largest: int) -> Found | None:
+        parts = map_tiles(lambda tile: find(tile) if self.room >= 0 else None, n, largest)
+        return _joined(parts) if self.room >= 0 else None
+
+
+def _pairs_by_group(
+    tiles: DenseTiles, centers: np.ndarray, reaches: GroupReaches, most: int
+) -> Found | None:
+    """A large share of the pairs may be within reach, so the sure ones take few steps."""
+    tally = _Tally(most)
+
+    @cache
+    def prepared(dtype: type) -> tuple[Scorer, np.ndarray, float]:
+        scorer = tiles.scorer(centers, dtype)
+        above = _rounded_up(reaches.table, scorer)
+        return scorer, above, scorer.slack.max() + 4 * ROUNDING * above.max(initial=0)
+
+    def find(tile: slice, dtype: type = np.float32) -> Found | None:
+        scorer, above, center_slack = prepared(dtype)
+        rows = scorer.pack(tiles.read(tile))
+        scores = np.ascontiguousarray(scorer.scores(rows))
+        scores -= above.take(reaches.groups[tile], axis=0)
+        offsets = _rounded_up(reaches.offsets[tile], scorer)
+        scores -= (offsets - rows.floor)[:, None]
+        flat = np.flatnonzero(~(scores > 0))
+        index = flat // len(centers)
+        own = flat - index * len(centers)
+        slacks = rows.slack + 4 * ROUNDING * offsets + center_slack
+        is_within = scores.take(flat) < -slacks.take(index)
+        index += tile.start
+        if tiles.affine is not None:
+            is_within &= tiles.affine[index, 1] > 0
+        unsure = np.flatnonzero(~is_within)
+        if dtype is np.float32 and len(unsure) > MANY_CANDIDATES * len(slacks):
+            return find(tile, np.float64)
+        exact = tiles.pair_distances(index[unsure], centers, own[unsure], exact=True)
+        limits = reaches.table[reaches.groups[index[unsure]], own[unsure]]
+        is_within[unsure] = exact <= reaches.offsets[index[unsure]] + limits
+        if not is_within[unsure].all():
+            index, own = index[is_within], own[is_within]
+        return (index, own) if tally.admits(len(own)) else None
+
+    prepared(np.float32)  # once, before the threads start
+    return tally.run(find, tiles.n, max(16, 2**19 // (len(centers) + tiles.width)))
 
 
 def _rounded_up(reaches: np.ndarray, scorer: Scorer) -> np.ndarray:
@@ -97,30 +147,25 @@ def _pairs_in_tiles(
     scorer.by_center = True
     rows = _packed(tiles, scorer)
     limits = _rounded_up(np.array(reach), scorer) - rows.floor
-    bounds = only.split(*LISTED_TILE).tolist()
-    count, lock = 0, threading.Lock()
+    bounds, tally = only.split(*LISTED_TILE).tolist(), _Tally(most)
 
     def find(one: slice) -> Found | None:
-        nonlocal count
-        if count > most:
-            return None
         start, stop, first, last = bounds[one.start]
         index = only.listed[start:stop]
         scores = scorer.scores(rows._replace(values=rows.values.take(index, 0)), slice(first, last))
-        is_out = scores > limits.take(index)[:, None]
-        places, own = true_places(np.logical_not(is_out, out=is_out))
-        if not len(own):
+        # Most rows have no pair, which their lowest score shows in one pass.
+        lines = np.flatnonzero(~(scores.min(axis=1) > limits.take(index)))
+        if not len(lines):
             return None
+        index, scores = index[lines], scores.T.take(lines, axis=1).T
+        places, own = true_places(~(scores > limits[index, None]))
         index, highs = index[places], scores[places, own]
         own += first
         highs += rows.floor[index] + rows.slack[index] + scorer.slack[own]
         found = _within(tiles, centers, scorer, index, own, highs, np.full(len(own), reach))
-        with lock:
-            count += len(found[0])
-        return found
+        return found if tally.admits(len(found[0])) else None
 
-    parts = map_tiles(find, len(bounds), 1)
-    return None if count > most else _joined(parts)
+    return tally.run(find, len(bounds), 1)
 
 
 def _packed(tiles: DenseTiles, scorer: Scorer) -> Packed:

@@ -1,0 +1,1 @@
+"""Cleaning a corpus of embeddings: exact near-duplicates, and balanced samples."""

@@ -1,0 +1,80 @@
+"""Chooses the few principal axes along which rows are compared first.
+
+Dropping axes never moves two rows apart, so no match is lost. Too few axes let many pairs through
+that do not match, and a sample shows how many.
+"""
+
+import math
+
+import numpy as np
+
+MOST_AXES = 256
+STEP = 16  # between the widths that are tried
+FEWEST_ROWS = 2048  # that repay finding the axes
+FITTED_ROWS = 1024
+POWER_STEPS = 2
+# Measuring one pair at full width costs as much as this many full-width pairs in a matrix product.
+RECHECK_COST = 200
+# The share of all pairs that a search compares, roughly. It falls a little with more axes.
+COMPARED_SHARE = 0.05
+
+
+def sample_rows(n: int, d: int) -> int:
+    """How many rows `choose_axes` should see, or 0 if `n` rows are better left whole."""
+    if n < FEWEST_ROWS or d < 2 * STEP:
+        return 0
+    return FITTED_ROWS + min(4 * math.isqrt(n), 4096)
+
+
+def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> np.ndarray | None:
+    """Orthonormal columns, or None if all columns should be kept. `rows` are in random order."""
+    rows = rows - rows.mean(axis=0)
+    extent = float(np.abs(rows).max())
+    if len(rows) < 2 * MOST_AXES or not extent > radius / rows.shape[1]:
+        return None
+    rows, reach = (rows / extent).astype(np.float32), (radius / extent) ** 2
+    fitted, held_out = np.split(rows, [min(FITTED_ROWS, len(rows) // 2)])
+    axes, d = _principal_axes(fitted, rng), rows.shape[1]
+    # Rows that match are soon removed, so the pairs among them cost nothing.
+    distinct = held_out[~_near_pairs(held_out, reach)[1]]
+    shares = _false_shares(distinct @ axes, reach)
+    costs = COMPARED_SHARE * STEP * np.arange(1, len(shares) + 1) + RECHECK_COST * d * shares
+    if costs.min() >= COMPARED_SHARE * d:
+        return None
+    return np.linalg.qr(axes[:, : STEP * (int(costs.argmin()) + 1)].astype(np.float64)).Q
+
+
+def _principal_axes(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """By subspace iteration (Halko, Martinsson and Tropp, 2011), which is cheap at any width."""
+    d = rows.shape[1]
+    axes = rng.standard_normal((d, min(d // 2, MOST_AXES) // STEP * STEP), np.float32)
+    for _ in range(POWER_STEPS):
+        axes = np.linalg.qr(rows.T @ (rows @ axes)).Q
+    along = rows @ axes
+    return axes @ np.linalg.eigh(along.T @ along).eigenvectors[:, ::-1]
+
+
+def _false_shares(along: np.ndarray, reach: float) -> np.ndarray:
+    """For each width, the share of the pairs that are within reach on that many axes."""
+    pairs = max(1, len(along) * (len(along) - 1) // 2)
+    shares = np.zeros(along.shape[1] // STEP)
+    for place in range(len(shares)):
+        shares[place] = _near_pairs(along[:, : STEP * (place + 1)], reach)[0] / pairs
+        if not shares[place]:
+            break
+    return shares
+
+
+def _near_pairs(rows: np.ndarray, reach: float) -> tuple[int, np.ndarray]:
+    """Roughly: how many pairs are within reach, and which rows are the later of such a pair."""
+    halves = np.vecdot(rows, rows) / 2
+    count, is_later = 0, np.zeros(len(rows), bool)
+    for start in range(0, len(rows), 256):
+        stop = start + 256
+        scores = rows[start:stop] @ rows[:stop].T
+        scores -= halves[:stop]
+        is_near = scores >= (halves[start:stop] - reach / 2)[:, None]
+        is_near[:, start:] = np.tril(is_near[:, start:], -1)
+        count += int(np.count_nonzero(is_near))
+        is_later[start:stop] = is_near.any(axis=1)
+    return count, is_later
