@@ -6,6 +6,7 @@ Needs a network, torch and transformers. The benchmark itself needs none of them
 import ast
 import re
 import sys
+import unicodedata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,6 +43,12 @@ def docstring_sentences() -> list[str]:
     return [prose[i] for i in np.random.default_rng(0).permutation(len(prose))[:SENTENCE_COUNT]]
 
 
+def character_names() -> list[str]:
+    """Unicode's names, such as "greek small letter pi", less the 93,000 numbered ideographs."""
+    names = (unicodedata.name(chr(code), "").lower() for code in range(sys.maxunicode))
+    return [name for name in names if name and not name.startswith("cjk unified")]
+
+
 def embed(sentences: list[str]) -> np.ndarray:
     tokenizer = AutoTokenizer.from_pretrained(SENTENCE_MODEL)
     model = AutoModel.from_pretrained(SENTENCE_MODEL)
@@ -61,9 +68,11 @@ def main(folder: Path) -> None:
         with safe_open(hf_hub_download(model, "model.safetensors"), "np") as tensors:
             (key,) = (key for key in tensors.keys() if key.endswith(suffix))  # noqa: SIM118
             np.save(folder / f"{name}.npy", tensors.get_tensor(key))
-    sentences = docstring_sentences()
-    (folder / "sentences.txt").write_text("\n".join(sentences), encoding="utf-8")
-    np.save(folder / "sentences.npy", embed(sentences))
+    vocabulary = hf_hub_download(TOKEN_TABLES["mbert"][0], "vocab.txt")
+    (folder / "mbert.txt").write_bytes(Path(vocabulary).read_bytes())
+    for name, texts in {"sentences": docstring_sentences(), "names": character_names()}.items():
+        (folder / f"{name}.txt").write_text("\n".join(texts), encoding="utf-8")
+        np.save(folder / f"{name}.npy", embed(texts))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ _HOMES = {
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
     "batched_kmeans": "estimators.batched",
+    "find_duplicates": "curation.duplicates",
+    "Duplicates": "curation.duplicates",
     "choose_k": "analysis.choosing",
     "profile_clusters": "analysis.profiles",
     "write_report": "analysis.report",

@@ -20,6 +20,7 @@ from gpukm.kmeans.fit import Settings, fit
 from gpukm.kmeans.monitor import Monitor
 
 FEWEST_CELLS = 8
+FEW_CELLS = 24
 MOST_CELLS = 2048
 FITTED_PER_CELL = 32
 ITERATIONS = 4

@@ -18,7 +18,7 @@ from gpukm.curation.join import Join
 from gpukm.curation.progress import Progress
 
 PAIRS_PER_ROW = 16
-FEWEST_PAIRS = 2**13
+FEWEST_PAIRS = 2**11
 MEASURED_VALUES = 2**16  # of each side in a tile, which then stays in cache
 
 

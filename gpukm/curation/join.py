@@ -42,11 +42,13 @@ class Join(NamedTuple):
         Each pair comes once, with its lower row number first. None may be given for somewhat fewer.
         """
         sets = [np.sort(left)] if right is None else [np.sort(left), np.sort(right)]
-        is_large = len(sets[0]) * len(sets[-1]) > FEW_PAIRS
-        if is_large and self._seems_crowded(sets, reach, most):
+        area = len(sets[0]) * len(sets[-1])
+        if area > 8 * most and self._seems_crowded(sets, reach, most):
             return None
         k = cells.cell_count(len(sets[0]), len(sets[-1]), self.budget.block_bytes // 2)
-        grid = self._cells(sets, k, reach) if is_large and k > 1 else None
+        grid = self._cells(sets, k, reach) if area > FEW_PAIRS and k > 1 else None
+        if grid is not None and grid.visits > 0.4 * k > cells.FEW_CELLS:
+            grid = self._cells(sets, cells.FEW_CELLS, reach)  # no pruning, so larger tiles instead
         sides = [self._side(numbers, grid) for numbers in sets]
         if right is None:
             rounds = [(sides[0], sides[0], grid)]

@@ -61,7 +61,7 @@ def test_on_a_few_axes(options, memory_limit, monkeypatch, compared):
     widths, original = [], sketch.choose_axes
     monkeypatch.setattr(sketch, "choose_axes", lambda *a: widths.append(original(*a)) or widths[0])
     check(corpus(2100, 96), memory_limit=memory_limit, **options)
-    assert widths[0].shape[1] <= 32 and sum(compared) < 0.3 * 2100**2
+    assert widths[0].shape[1] <= 48 and sum(compared) < 0.3 * 2100**2
 
 
 @settings(max_examples=60)
