@@ -16,6 +16,7 @@ CPU_SETS = [
     "codebooks",
     "judging",
     "shapes",
+    "curation",
     "sweep",
 ]
 GPU_SETS = ["gpu", "gpu_others", "plans"]

@@ -14,6 +14,7 @@ _HOMES = {
     "KPrototypes": "estimators.kprototypes",
     "SpectralClustering": "estimators.spectral",
     "DBSCAN": "estimators.dbscan",
+    "HierarchicalKMeans": "estimators.hierarchical",
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
     "batched_kmeans": "estimators.batched",

@@ -29,12 +29,13 @@ def sample_rows(n: int, d: int) -> int:
 def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> np.ndarray | None:
     """Orthonormal columns, or None if all columns should be kept. `rows` are in random order."""
     rows = rows - rows.mean(axis=0)
-    extent = float(np.abs(rows).max())
+    extent = max(float(rows.max()), -float(rows.min()))
     if len(rows) < 2 * MOST_AXES:
         return None
     if extent <= radius / rows.shape[1]:  # they all match, so any axes will do
         return np.eye(rows.shape[1], STEP)
-    rows, reach = (rows / extent).astype(np.float32), (radius / extent) ** 2
+    rows /= extent
+    rows, reach = rows.astype(np.float32, copy=False), (radius / extent) ** 2
     fitted, held_out = np.split(rows, [min(FITTED_ROWS, len(rows) // 2)])
     axes, d = _principal_axes(fitted, rng), rows.shape[1]
     # Rows that match are soon removed, so the pairs among them cost nothing.

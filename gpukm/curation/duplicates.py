@@ -120,14 +120,14 @@ def deduplicate(
         sketch = stack.enter_context(closing(Sketch(corpus, criterion, budget, rng, progress)))
         in_order = in_order[sketch.can_match[in_order]]
         others = np.count_nonzero(in_order >= corpus.n)
-        sets = (in_order, None) if against is None else (in_order[:others], in_order[others:])
+        left, right = (in_order, None) if against is None else np.split(in_order, [others])
         join = Join(sketch, backend, budget, rng)
         result, matches, counts = None, None, []
         for own in criteria:
             greedy = Greedy(join, own, ranks)
             if matches is None:
                 progress.begin(f"comparing at {own.level:g}")
-                matches = greedy.settle(*sets, progress)
+                matches = greedy.settle(left, right, progress)
             else:
                 greedy.apply(matches)
             counts.append(corpus.total - int(np.count_nonzero(greedy.keep)))

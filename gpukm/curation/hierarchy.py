@@ -92,7 +92,7 @@ def fit_hierarchy(
 def _resampled_fit(
     rows: Rows, k: int, resamples: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fit, then fit again and again to each cluster's most central rows: half an average cluster."""
+    """Fit, then refit to each cluster's most central rows, as many as half an average cluster."""
     fitted = fit(rows, Settings(k), rng, Monitor())
     centers, labels = fitted.centers, fitted.labels
     quotas = np.full(k, max(2, rows.n // (2 * k)))
@@ -107,7 +107,7 @@ def _resampled_fit(
 
 
 def _first_of_each(labels: np.ndarray, order: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-    """In ascending order, the rows that are among the first `quotas` of their cluster in `order`."""
+    """The rows that are among their cluster's first `quotas` in `order`, ascending."""
     narrow = labels.astype(np.min_scalar_type(len(quotas)))  # NumPy radix-sorts 16 bits
     by_cluster, sizes = narrow[order].argsort(stable=True), np.bincount(labels, None, len(quotas))
     taken = np.minimum(quotas, sizes)

@@ -57,7 +57,8 @@ class Join(NamedTuple):
             rounds = [(large, small, grid)]
         else:  # the first round covers the pairs that share a cell
             margins = np.where(np.eye(len(grid.centers), dtype=bool), -np.inf, grid.margins)
-            rounds = [(sides[0], sides[1], grid), (*sides[::-1], grid._replace(margins=margins))]
+            back = grid._replace(margins=margins)
+            rounds = [(sides[0], sides[1], grid), (sides[1], sides[0], back)]
         keys, count, total = [np.empty(0, np.int64)], 0, self.sketch.corpus.total
         for number, (guests, hosts, own) in enumerate(rounds):
             part = bar.part(number / len(rounds), (number + 1) / len(rounds))

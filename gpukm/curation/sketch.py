@@ -34,7 +34,7 @@ class Sketch:
         self._axes: np.ndarray | None = None
         self._origin: np.ndarray | None = None
         radius, longest = criterion.radius(corpus.d), 1.0
-        if count := min(sample_rows(corpus.total, corpus.d), 4 * budget.piece_values // corpus.d):
+        if count := min(sample_rows(corpus.total, corpus.d), 2 * budget.piece_values // corpus.d):
             sample = corpus.sample(count, rng)
             if self.is_unit:
                 sample = in_safe_range(sample)
@@ -126,7 +126,7 @@ class _Store:
             self.values[first : first + len(rows)] = rows
             return
         try:
-            self.file.write(rows)
+            self.file.write(rows.data)
             self.file.flush()
         except OSError as error:
             raise OSError(

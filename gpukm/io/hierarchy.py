@@ -50,7 +50,11 @@ def is_hierarchy(path: Path) -> bool:
 def read_hierarchy(path: Path) -> SavedHierarchy:
     fields = read_archive(path, KIND, FORMAT)
     try:
-        described, centers, parents = json.loads(fields["description"]), fields["centers"], fields["parents"]
+        described, centers, parents = (
+            json.loads(fields["description"]),
+            fields["centers"],
+            fields["parents"],
+        )
         levels, names = as_levels(fields["levels"], len(centers)), described["column_names"]
         ends = np.cumsum(levels)
         if not (centers.dtype.kind == "f" and centers.ndim == 2 and np.isfinite(centers).all()):
@@ -64,6 +68,8 @@ def read_hierarchy(path: Path) -> SavedHierarchy:
             raise ValueError("its column names do not fit its centres")
         metric = metric_named(described["metric"], KMEANS_METRICS)
         tree = Hierarchy(np.split(centers, ends[:-1]), np.split(parents, ends[:-1])[:-1], metric)
-        return SavedHierarchy(tree, {name: described["parameters"][name] for name in PARAMETERS}, names)
+        return SavedHierarchy(
+            tree, {name: described["parameters"][name] for name in PARAMETERS}, names
+        )
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged ({error}).") from error

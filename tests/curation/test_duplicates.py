@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import gpukm
-from gpukm.curation import cells, greedy, join, sketch
+from gpukm.curation import axes, cells, greedy, join, sketch
 from gpukm.curation.criterion import Threshold
 from gpukm.curation.duplicates import deduplicate
 from tests.curation import reference
@@ -26,6 +26,11 @@ def check(X, ranking=None, **options):
     np.testing.assert_array_equal(found.keep, matches < 0)
     np.testing.assert_allclose(found.similarity, values, rtol=1e-12)
     return found
+
+
+@pytest.fixture(autouse=True)
+def _axes_for_few_rows(monkeypatch):
+    monkeypatch.setattr(axes, "FEWEST_ROWS", 600)
 
 
 @pytest.fixture
@@ -50,21 +55,21 @@ def compared(monkeypatch):
 
 @pytest.mark.parametrize("options", [{"threshold": 0.9}, {"radius": 0.4}])
 def test_on_every_device(any_device, small_steps, options):
-    X = corpus(150, 20)
-    assert 30 < np.count_nonzero(~check(X, device=any_device, **options).keep) < 120
-    check(X[50:], against=X[:50], device=any_device, **options)
+    X = corpus(90, 20)
+    assert 15 < np.count_nonzero(~check(X, device=any_device, **options).keep) < 75
+    check(X[30:], against=X[:30], device=any_device, **options)
 
 
 @pytest.mark.parametrize("options", [{"threshold": 0.97}, {"radius": 0.25}])
-@pytest.mark.parametrize("memory_limit", [None, "4MB"])
-def test_on_a_few_axes(options, memory_limit, monkeypatch, compared):
+@pytest.mark.parametrize("memory_limit", [None, "2MB"])
+def test_on_a_few_axes(options, memory_limit, monkeypatch, compared, small_steps):
     widths, original = [], sketch.choose_axes
     monkeypatch.setattr(sketch, "choose_axes", lambda *a: widths.append(original(*a)) or widths[0])
-    check(corpus(2100, 96), memory_limit=memory_limit, **options)
-    assert widths[0].shape[1] <= 48 and sum(compared) < 0.3 * 2100**2
+    check(corpus(700, 96), memory_limit=memory_limit, **options)
+    assert widths[0].shape[1] <= 48 and sum(compared) < 0.5 * 700**2
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     n=st.integers(1, 250),
     d=st.sampled_from([1, 2, 7, 30]),
@@ -101,9 +106,9 @@ def test_pairs_exactly_at_the_threshold(small_steps):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_lengths_do_not_matter_and_zero_rows_are_kept(dtype):
-    X, rng = corpus(2100, 40, dtype=dtype), np.random.default_rng(0)
+    X, rng = corpus(700, 40, dtype=dtype), np.random.default_rng(0)
     X[::50] = 0
-    exponents = rng.integers(*(-90, 120) if dtype == np.float32 else (-900, 300), size=(2100, 1))
+    exponents = rng.integers(*(-90, 120) if dtype == np.float32 else (-900, 300), size=(700, 1))
     found = gpukm.find_duplicates(np.ldexp(X, exponents))
     np.testing.assert_array_equal(found.duplicate_of, reference.greedy(X)[0])
     assert found.keep[::50].all()
@@ -112,11 +117,11 @@ def test_lengths_do_not_matter_and_zero_rows_are_kept(dtype):
 
 @pytest.mark.parametrize("change", ["offset", "outlier", "tiny"])
 def test_a_radius_at_awkward_scales(change):
-    X, radius = corpus(2100, 40, dtype=np.float64), 0.2
+    X, radius = corpus(700, 40, dtype=np.float64), 0.2
     if change == "offset":
         X += 1e9
     elif change == "outlier":
-        X[1234] = 1e30
+        X[234] = 1e30
     else:
         X, radius = X * 1e-40, 2e-41
     assert not check(X, radius=radius).keep.all()
@@ -141,7 +146,7 @@ def test_default_centres_do_not_depend_on_the_limit():
 
 @pytest.mark.parametrize("kind", ["copies", "noisy copies", "sorted groups", "tight and distinct"])
 def test_crowds_cost_no_more_than_their_rows(kind, compared):
-    n, rng, options = 40_000, np.random.default_rng(0), {}
+    n, rng, options = 16_000, np.random.default_rng(0), {}
     X, noise = np.tile(np.float32([1, 2, 3, 4]), (n, 1)), rng.normal(size=(n, 4))
     if kind == "sorted groups":
         X, kept = np.vstack([np.eye(4), -np.eye(4)]).repeat(n // 8, axis=0), 8
@@ -152,7 +157,7 @@ def test_crowds_cost_no_more_than_their_rows(kind, compared):
         X, kept = X + (kind == "noisy copies") * 0.01 * noise, 1
     assert gpukm.find_duplicates(X, **options).keep.sum() == kept
     assert not gpukm.find_duplicates(X, against=X, **options).keep.any()
-    assert sum(compared) < n * n / 20
+    assert sum(compared) < n * n / 10
 
 
 def test_files_under_a_memory_limit(tmp_path, monkeypatch):

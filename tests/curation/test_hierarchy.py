@@ -34,7 +34,9 @@ def test_each_level_clusters_the_one_below(device, metric):
 def test_resampling_moves_centres_out_of_dense_regions():
     X = np.random.default_rng(0).exponential(size=(300, 1)) ** 2
     spreads = [
-        np.median(HierarchicalKMeans((299, 10), n_resamples=n, random_state=0).fit(X).cluster_centers_[1])
+        np.median(
+            HierarchicalKMeans((299, 10), n_resamples=n, random_state=0).fit(X).cluster_centers_[1]
+        )
         for n in (0, 5)
     ]
     assert spreads[1] > spreads[0]
@@ -62,7 +64,9 @@ def test_siblings_share_equally_unless_they_run_out(sizes, seed):
     rows, labels = tree.sample(leaves, count, rng), tree.labels(leaves)
     assert len(rows) == count and (np.diff(rows) > 0).all()
     for level, above in enumerate([*parents, np.zeros(2)]):
-        present, taken = (np.bincount(own[:, level], None, len(above)) for own in (labels, labels[rows]))
+        present, taken = (
+            np.bincount(own[:, level], None, len(above)) for own in (labels, labels[rows])
+        )
         for cluster in np.flatnonzero(taken < present):
             assert taken[cluster] >= taken[above == above[cluster]].max() - 1
 
@@ -107,7 +111,7 @@ def test_saving(levels, tmp_path):
 def test_format_1_opens():
     model = gpukm.load(FIXTURES / "hierarchy-format-1.npz")
     assert [sorted(level.ravel()) for level in model.cluster_centers_] == [[0, 2, 50], [1, 50]]
-    assert model.predict([[0], [2], [49]]).T.tolist() == LABELS
+    assert model.predict([[0], [2], [49]]).T.tolist() == [[2, 0, 1], [0, 0, 1]]
 
 
 @pytest.mark.parametrize(
