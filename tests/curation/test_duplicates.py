@@ -61,7 +61,7 @@ def test_on_every_device(any_device, small_steps, options):
 
 
 @pytest.mark.parametrize("options", [{"threshold": 0.97}, {"radius": 0.25}])
-@pytest.mark.parametrize("memory_limit", [None, "2MB"])
+@pytest.mark.parametrize("memory_limit", [None, "2.5MB"])
 def test_on_a_few_axes(options, memory_limit, monkeypatch, compared, small_steps):
     widths, original = [], sketch.choose_axes
     monkeypatch.setattr(sketch, "choose_axes", lambda *a: widths.append(original(*a)) or widths[0])
