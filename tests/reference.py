@@ -99,13 +99,13 @@ def seeding_probabilities(X, k, weights, trials=1):
 
 
 def floyd_steinberg(grey):
-    """Black (0) or white (1) for each pixel, scanning in reading order, in quarter levels."""
+    """Black (0) or white (1) for each pixel, scanning in reading order, in eighths of a level."""
     height, width = grey.shape
     sixteenths, result = np.zeros((height + 1, width + 2)), np.zeros(grey.shape, int)
     for y, x in itertools.product(range(height), range(width)):
-        value = 4 * int(grey[y, x]) + round(sixteenths[y, x + 1] / 16)
-        result[y, x] = value > 510
-        error = value - 1020 * result[y, x]
+        value = 8 * int(grey[y, x]) + round(sixteenths[y, x + 1] / 16)
+        result[y, x] = value > 1020
+        error = value - 2040 * result[y, x]
         sixteenths[y, x + 2] += 7 * error
         sixteenths[y + 1, x : x + 3] += [3 * error, 5 * error, error]
     return result

@@ -331,8 +331,8 @@ class Backend(Protocol):
     def usable_bytes(self) -> int:
         """The memory that a fit may take if the caller sets no limit."""
 
-    def load_pixels(self, frames: Any) -> Any:
-        """`Pixels`, from uint8 of shape (frames, height, width, channels)."""
+    def load_pixels(self, images: list[Any], space: Any) -> Any:
+        """`Pixels` in a `Space`, from uint8 of shape (frames, height, width, channels) each."""
 
     def to_host(self, array: BackendArray) -> np.ndarray: ...
 

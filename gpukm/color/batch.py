@@ -1,193 +1,236 @@
-"""Quantizes many files: where each output goes, and workers that keep every core busy."""
+"""Quantizes many files. Workers keep every core busy, and small images share their launches."""
 
-import multiprocessing
-import os
+import io
 import signal
+import sys
 import warnings
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gpukm.backends.numpy.threads import CORES
-from gpukm.color import palette_files
-from gpukm.color.decoding import SUFFIXES, as_picture
-from gpukm.color.quantization import learn_palette, quantize
+from gpukm.backends.pixels import mean_squared_error, squared_error, to_codes
+from gpukm.backends.select import choose_backend
+from gpukm.color import result as results
+from gpukm.color.decoding import read_picture
+from gpukm.color.jobs import STREAM, Job, export_path
+from gpukm.color.palette_files import encode_palette
+from gpukm.color.picture import Picture
+from gpukm.color.quality import QualityError
+from gpukm.color.quantization import Recipe, check_quality, quantize_pictures, shared_palette
 from gpukm.errors import describe
+from gpukm.io.atomic import check_outputs, replacing
 
-OUTPUT_SUFFIXES = (".png", ".apng", ".gif")
+# Exit statuses. The last two are pngquant's.
+FAILED = 1
+TOO_LARGE = 98
+TOO_POOR = 99
+# A worker takes up to this many files at a time, and quantizes up to this many pixels together.
+TASK_FILES = 64
+BATCH_PIXELS = 2**22
+# Less work than this is done before a new process would have started.
+PROCESS_FILES = 24
+PROCESS_BYTES = 2**22
+_ERRORS = (OSError, ValueError, MemoryError)
 
 
-class Job(NamedTuple):
-    source: Path
-    target: Path
-    exports: tuple[tuple[str, Path], ...]
-    refusal: str = ""  # why it must not be written
+class Settings(NamedTuple):
+    recipe: Recipe
+    device: str
+    strip: bool = False
+    skip_if_larger: bool = False
 
 
 class Outcome(NamedTuple):
     job: Job
-    failure: str = ""
+    status: int = 0
+    message: str = ""  # why nothing was written
     source_bytes: int = 0
     target_bytes: int = 0
     colors: int = 0
     psnr: float = 0.0
+    quality: int | None = None
+    changes: tuple[str, ...] = ()
 
 
-def find_images(inputs: list[Path], output: Path) -> list[Path]:
-    """The files named, and the images under the folders named, less those under `output`."""
-
-    def raise_error(error: OSError) -> None:
-        raise error
-
-    found: list[Path] = []
-    for given in inputs:
-        if not given.is_dir():
-            found.append(given)
-            continue
-        for folder, subfolders, names in os.walk(given, onerror=raise_error):
-            subfolders[:] = sorted(
-                name
-                for name in subfolders
-                if not name.startswith(".") and Path(folder, name).resolve() != output.resolve()
-            )
-            visible = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-            found += [path for path in visible if path.suffix.lower() in SUFFIXES]
-    if not found:
-        raise ValueError(f"there are no images in {', '.join(map(str, inputs))}.")
-    return list({os.path.abspath(path): path for path in found}.values())
+class _Loaded(NamedTuple):
+    job: Job
+    picture: Picture  # as the output's format can hold it
+    frames: np.ndarray  # what the output is measured against
+    size: int
+    original: bytes  # only if it goes to standard output
 
 
-def plan_jobs(
-    inputs: list[Path],
-    output: Path,
-    suffix: str | None,
-    exports: Iterable[str],
-    also_read: Iterable[Path],
-) -> list[Job]:
-    """One file may be given its output's name; otherwise `output` is a folder that mirrors them."""
-    sources = find_images(inputs, output)
-    is_named = len(inputs) == 1 and not inputs[0].is_dir() and not output.is_dir()
-    is_named = is_named and output.suffix.lower() in SUFFIXES
-    if is_named and output.suffix.lower() not in ([suffix] if suffix else OUTPUT_SUFFIXES):
-        raise ValueError(f"cannot write {output}: the name must end in {suffix or '.png or .gif'}.")
-    targets = [output] if is_named else _mirrored(inputs, sources, output, suffix or ".png")
-    originals = {_identity(path) for path in (*sources, *also_read)} - {None}
-    jobs, claimed = [], {str(target).casefold() for target in targets}
-    for source, target in zip(sources, targets, strict=True):
-        beside = tuple(
-            (kind, target.with_name(target.stem + palette_files.SUFFIXES[kind])) for kind in exports
-        )
-        written = [target, *(path for _, path in beside)]
-        clash = next((path for path in written if _identity(path) in originals), None)
-        if (
-            not is_named
-            and target.exists()
-            and _identity(target.parent) == _identity(source.parent)
-        ):
-            clash = target  # a neighbour of the same name is as likely an original as an old output
-        refusal = (
-            f"writing {clash} would overwrite an original; choose another output." if clash else ""
-        )
-        for _, path in beside:
-            if str(path).casefold() in claimed:
-                refusal = f"{path} would be written twice; rename {source}."
-        jobs.append(Job(source, target, beside, refusal))
-    return jobs
+def _load(job: Job, in_srgb: bool, strip: bool) -> _Loaded:
+    data = sys.stdin.buffer.read() if job.source == STREAM else job.source.read_bytes()
+    is_gif = job.file_format == "gif"
+    picture = read_picture(io.BytesIO(data), _name(job), in_srgb or strip or is_gif)
+    frames = picture.frames
+    if strip:
+        picture = picture._replace(appearance=picture.appearance._replace(dpi=None))
+    if is_gif and results.has_partial_alpha(frames):
+        warnings.warn(results.ROUNDED_ALPHA, stacklevel=2)
+        picture = picture._replace(frames=results.with_plain_alpha(frames))
+    return _Loaded(job, picture, frames, len(data), data if job.target == STREAM else b"")
 
 
-def unfinished(jobs: list[Job]) -> list[Job]:
-    """Jobs with no output yet, and their namesakes, whose outputs' names they may have changed."""
-
-    def stem(job: Job) -> str:
-        return str(job.source.with_suffix("")).casefold()
-
-    waiting = {stem(job) for job in jobs if not job.target.exists()}
-    return [job for job in jobs if stem(job) in waiting]
+def _name(job: Job) -> str:
+    return "standard input" if job.source == STREAM else str(job.source)
 
 
-def _mirrored(inputs: list[Path], sources: list[Path], output: Path, suffix: str) -> list[Path]:
-    """a.jpg becomes a.png, or a.jpg.png where another input would get that name, in any case."""
-    is_one_folder = len(inputs) == 1 and inputs[0].is_dir()
-    folders = [os.path.abspath(path if is_one_folder else path / "..") for path in inputs]
-    root = os.path.commonpath(folders)
-    relative = [Path(os.path.relpath(source, root)) for source in sources]
-    wanted = Counter(str(path.with_suffix(suffix)).casefold() for path in relative)
-    taken, targets = set(wanted), []
-    for path in relative:
-        name = str(path.with_suffix(suffix))
-        key = name.casefold()
-        if wanted[key] > 1 and path.suffix == suffix:
-            wanted[key] = 0  # this one keeps the plain name, and the others do not
-        elif wanted[key] != 1:
-            name = f"{path}{suffix}"
-            while name.casefold() in taken:
-                name += suffix
-            taken.add(name.casefold())
-        targets.append(output / name)
-    return targets
+def _failure(job: Job, error: BaseException) -> Outcome:
+    message = describe(error)
+    return Outcome(job, FAILED, message if _name(job) in message else f"{_name(job)}: {message}")
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else None
-
-
-def convert(job: Job, settings: dict[str, Any]) -> Outcome:
+def convert(jobs: list[Job], settings: Settings) -> list[Outcome]:
     """One bad file must not stop the rest, so its error is returned."""
-    if job.refusal:
-        return Outcome(job, job.refusal)
+    outcomes: dict[Job, Outcome] = {}
+    waiting: list[_Loaded] = []
+    pixels = 0
+    for job in jobs:
+        try:
+            if job.refusal:
+                outcomes[job] = Outcome(job, FAILED, job.refusal)
+                continue
+            waiting.append(_load(job, settings.recipe.needs_srgb, settings.strip))
+        except _ERRORS as error:
+            outcomes[job] = _failure(job, error)
+            continue
+        pixels += waiting[-1].frames[..., 0].size
+        if pixels >= BATCH_PIXELS:
+            outcomes |= {outcome.job: outcome for outcome in _convert_loaded(waiting, settings)}
+            waiting, pixels = [], 0
+    outcomes |= {outcome.job: outcome for outcome in _convert_loaded(waiting, settings)}
+    return [outcomes[job] for job in jobs]
+
+
+def _convert_loaded(batch: list[_Loaded], settings: Settings) -> Iterator[Outcome]:
+    if not batch:
+        return
+    backend = choose_backend(settings.device).backend
     try:
-        result = quantize(job.source, **settings)
-        for kind, path in job.exports:  # first, so that an output's presence means the job is done
-            palette_files.write_palette(path, result.palette, kind)
-        result.save(job.target)
-        sizes = job.source.stat().st_size, job.target.stat().st_size
-    except (OSError, ValueError, MemoryError) as error:
-        message = describe(error)
-        return Outcome(job, message if job.source.name in message else f"{job.source}: {message}")
-    return Outcome(job, "", *sizes, len(result.palette), result.psnr)
+        found = quantize_pictures(backend, [each.picture for each in batch], settings.recipe)
+    except _ERRORS as error:
+        if len(batch) == 1:
+            yield _failure(batch[0].job, error)
+        else:  # alone, only the one at fault fails
+            for each in batch:
+                yield from _convert_loaded([each], settings)
+        return
+    for each, result in zip(batch, found, strict=True):
+        try:
+            yield _write(each, result, settings)
+        except _ERRORS as error:
+            yield _failure(each.job, error)
 
 
-def shared_palette(jobs: list[Job], settings: dict[str, Any]) -> np.ndarray:
+def _write(loaded: _Loaded, result: results.Quantized, settings: Settings) -> Outcome:
+    job = loaded.job
+    try:
+        check_quality(result, settings.recipe)
+    except QualityError as error:
+        return _skipped(loaded, TOO_POOR, str(error))
+    # The mark is optional metadata too, and nobody replaces a stream.
+    data = results.encode(result, job.file_format, not settings.strip and job.target != STREAM)
+    if settings.skip_if_larger and len(data) >= loaded.size:
+        return _skipped(loaded, TOO_LARGE, f"its {loaded.size:,} bytes would become {len(data):,}.")
+    palette = results.file_palette(result.palette, job.file_format)
+    if job.target == STREAM:
+        sys.stdout.buffer.write(data)
+    else:
+        # The image comes last, so that its presence means the job is done.
+        files = {
+            export_path(job.target, kind): encode_palette(palette, kind) for kind in job.exports
+        }
+        files[job.target] = data
+        check_outputs(files, [])
+        with replacing(*files) as drafts:
+            for draft, content in zip(drafts, files.values(), strict=True):
+                draft.write_bytes(content)
+        for path in job.stale:
+            path.unlink(missing_ok=True)
+    mse = result.mse
+    if job.file_format == "gif" and (
+        loaded.frames is not loaded.picture.frames or results.has_partial_alpha(result.palette)
+    ):
+        mse = _error_against(loaded.frames, to_codes(palette), result.indices)
+    facts = len(palette), results.as_psnr(mse), result.quality, loaded.picture.changes
+    return Outcome(job, 0, "", loaded.size, len(data), *facts)
+
+
+def _skipped(loaded: _Loaded, status: int, reason: str) -> Outcome:
+    if loaded.job.target == STREAM:  # whatever reads the pipe still gets an image
+        sys.stdout.buffer.write(loaded.original)
+    return Outcome(loaded.job, status, f"{_name(loaded.job)} was skipped: {reason}")
+
+
+def _error_against(frames: np.ndarray, codes: np.ndarray, indices: np.ndarray) -> float:
+    pixels, shown = frames.reshape(indices.size, -1), indices.ravel()
+    tiles = (slice(start, start + 2**17) for start in range(0, len(shown), 2**17))
+    total = sum(int(squared_error(to_codes(pixels[t]), codes[shown[t]]).sum()) for t in tiles)
+    return mean_squared_error(total, len(shown))
+
+
+def learn_shared(jobs: list[Job], settings: Settings) -> np.ndarray:
     """One palette for every source that can be read; `convert` reports those that cannot."""
 
     def readable() -> Iterator[np.ndarray]:
         for job in jobs:
-            with suppress(OSError, ValueError):
-                yield as_picture(job.source, in_srgb=True).frames
+            with suppress(*_ERRORS):
+                yield _load(job, True, False).picture.frames
 
-    return learn_palette(readable(), **settings)
+    return shared_palette(choose_backend(settings.device).backend, readable(), settings.recipe)[0]
 
 
 def _start_worker() -> None:
+    from threadpoolctl import threadpool_limits
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the queue; files stay whole
     threadpool_limits(1)
     warnings.formatwarning = lambda message, *_, **__: f"gpukm: warning: {message}\n"
 
 
-def convert_all(jobs: list[Job], settings: dict[str, Any]) -> Iterator[Outcome]:
-    """Outcomes in order. Only a few images are in memory at once."""
+def _tasks(jobs: list[Job], sizes: list[int], workers: int) -> Iterator[list[Job]]:
+    """Runs of jobs, shorter toward the end so that the workers finish together."""
+    start, left = 0, sum(sizes)
+    while start < len(jobs):
+        stop, taken = start + 1, sizes[start]
+        most = min(PROCESS_BYTES * 2, left / (2 * workers))
+        while stop < min(len(jobs), start + TASK_FILES) and taken + sizes[stop] <= most:
+            stop, taken = stop + 1, taken + sizes[stop]
+        yield jobs[start:stop]
+        start, left = stop, left - taken
+
+
+def convert_all(jobs: list[Job], settings: Settings) -> Iterator[Outcome]:
+    """Outcomes in order. Only a batch for each worker is in memory at once."""
+    if len(jobs) <= 1:
+        yield from convert(jobs, settings)
+        return
     with CORES.borrow():
         workers = min(CORES.count, len(jobs))
-    if workers <= 1:
-        yield from (convert(job, settings) for job in jobs)
-        return
+    sizes = [job.source.stat().st_size if job.source.is_file() else 0 for job in jobs]
+    is_long = len(jobs) >= PROCESS_FILES or sum(sizes) >= PROCESS_BYTES
     pool: Executor
-    if settings["device"] == "cpu":  # small images are mostly Python's time, which threads share
+    if settings.device == "cpu" and workers > 1 and is_long:  # threads would share Python's time
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
-    else:
+    else:  # while one thread waits for the card, the others decode and encode
         pool = ThreadPoolExecutor(workers)
     try:
-        running: deque[Future[Outcome]] = deque()
-        for job in jobs:
-            running.append(pool.submit(convert, job, settings))
-            if len(running) >= 8 * workers:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+        running: deque[Future[list[Outcome]]] = deque()
+        for task in _tasks(jobs, sizes, workers):
+            running.append(pool.submit(convert, task, settings))
+            if len(running) >= 4 * workers:
+                yield from running.popleft().result()
+        for future in running:
+            yield from future.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,61 +1,90 @@
-"""Turns paths, Pillow images and arrays into upright 8-bit frames. Pillow does the decoding."""
+"""Turns files, Pillow images and arrays into upright 8-bit frames."""
 
 import io
 import os
+import re
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from gpukm.backends import arrays
+from gpukm.color import gif, png_reader, profiles
+from gpukm.color.picture import Appearance, Picture, check_size, to_8_bits
 
-MOST_PIXELS = 500_000_000  # in all frames together
-MOST_FRAMES = 50_000
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "QOI", "TGA")
 SUFFIXES = {
     *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".ppm", ".pgm", ".pbm"),
     *(".pnm", ".webp", ".tif", ".tiff", ".avif", ".qoi", ".tga"),
 }
+CONVERTED = "conversion to sRGB"
+# TIFF's and EXIF's tags.
+BITS_PER_SAMPLE, PHOTOMETRIC, ORIENTATION, SAMPLE_FORMAT = 258, 262, 274, 339
+_PROFILE_MODES = {b"GRAY": "L", b"CMYK": "CMYK", b"Lab ": "LAB"}
 _PILLOW_LIMIT = threading.RLock()
 
 
-class Appearance(NamedTuple):
-    """What must travel with the pixels for them to look the same."""
-
-    icc_profile: bytes | None = None  # always an RGB one
-    gamma: float | None = None
-    chromaticity: tuple[float, ...] | None = None
-    dpi: tuple[float, float] | None = None
-    durations: tuple[float, ...] = ()  # of each frame, in milliseconds
-    plays: int = 0  # 0 is for ever
-
-
-class Picture(NamedTuple):
-    frames: Any  # uint8, of shape (frames, height, width, channels)
-    appearance: Appearance = Appearance()
-
-
 def as_picture(image: Any, in_srgb: bool) -> Picture:
-    """`in_srgb` converts an RGB profile's colours, where otherwise the profile is kept."""
-    if isinstance(image, Image.Image):
-        return _decode(image, in_srgb)
-    if not isinstance(image, str | os.PathLike):
+    """`in_srgb` converts the colours, where otherwise their profile or tags are kept."""
+    if isinstance(image, str | os.PathLike):
+        with open(image, "rb") as file:
+            return read_picture(file, os.fspath(image), in_srgb)
+    if not isinstance(image, Image.Image):
         return Picture(_array_frames(image))
-    with open(image, "rb") as file:
-        try:
-            with _our_pixel_limit():
-                opened = Image.open(file, formats=FORMATS)
-            return _decode(opened, in_srgb)
-        except UnidentifiedImageError:
-            cause = f"it is damaged, or not one of {', '.join(FORMATS)}."
-        except MemoryError:
-            raise MemoryError(f"{os.fspath(image)} is damaged, or too large for memory.") from None
-        except Exception as error:  # Pillow's decoders raise many kinds
-            cause = str(error) or type(error).__name__
-    raise ValueError(f"cannot read {os.fspath(image)}: {cause}")
+    data = _file_behind(image)
+    picture = _read(io.BytesIO(data)) if data else _decode(image)
+    return _converted(picture) if in_srgb else picture
+
+
+def read_picture(file: BinaryIO, name: str, in_srgb: bool) -> Picture:
+    try:
+        picture = _read(file)
+        return _converted(picture) if in_srgb else picture
+    except UnidentifiedImageError:
+        cause = f"it is damaged, or not one of {', '.join(FORMATS)}."
+    except MemoryError:
+        raise MemoryError(f"{name} is damaged, or too large for memory.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        cause = str(error) or type(error).__name__
+    raise ValueError(f"cannot read {name}: {cause}")
+
+
+def _read(file: BinaryIO) -> Picture:
+    file = file if file.seekable() else io.BytesIO(file.read())
+    head = file.read(4096)
+    file.seek(0)
+    if head.startswith(png_reader.SIGNATURE):
+        return _described(*png_reader.read_png(file.read()))
+    if head.startswith(gif.SIGNATURES):
+        return gif.read_gif(file.read())
+    with _our_pixel_limit():
+        image = Image.open(file, formats=FORMATS)
+    picture = _decode(image)
+    # Pillow passes over an AVIF's code points, which count where there is no profile.
+    codes = re.search(rb"colrnclx\0(.)\0(.)", head, re.DOTALL) if image.format == "AVIF" else None
+    if codes and not picture.appearance.icc_profile:
+        cicp = codes[1].replace(b"\2", b"\1") + codes[2].replace(b"\2", b"\x0d") + b"\0\1"
+        if cicp != profiles.SRGB_CICP:  # 2 means unspecified
+            return picture._replace(appearance=picture.appearance._replace(cicp=cicp))
+    return picture
+
+
+def _file_behind(image: Any) -> bytes | None:
+    """The bytes of an opened PNG or GIF, unless its pixels may have been edited since."""
+    if image.format not in ("PNG", "GIF") or not (image.tile or image.is_animated):
+        return None
+    if image.fp is None or image.fp.closed:
+        return Path(os.fsdecode(image.filename)).read_bytes() if image.filename else None
+    place = image.fp.tell()
+    image.fp.seek(0)
+    data = image.fp.read()
+    image.fp.seek(place)
+    return data
 
 
 @contextmanager
@@ -69,93 +98,104 @@ def _our_pixel_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = theirs
 
 
-def _check_size(frames: int, height: int, width: int) -> None:
-    size = f"{width:,} x {height:,}" + f" x {frames:,} frames" * (frames > 1)
-    if not frames * height * width:
-        raise ValueError(f"the image is empty ({size}).")
-    if frames * height * width > MOST_PIXELS or frames > MOST_FRAMES:
-        raise ValueError(
-            f"the image is {size}; the limits are {MOST_PIXELS:,} pixels "
-            f"and {MOST_FRAMES:,} frames."
-        )
-
-
-def _decode(image: Image.Image, in_srgb: bool) -> Picture:
-    _check_size(1, image.height, image.width)
+def _decode(image: Image.Image) -> Picture:
+    check_size(1, image.height, image.width)
     # A camera's JPEG may carry previews and depth maps as further frames.
     count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     if count > 1 and image.format == "TIFF":
         raise ValueError(f"it has {count} pages; save each as a file of its own.")
-    _check_size(count, image.height, image.width)
+    check_size(count, image.height, image.width)
     with ExitStack() as stack:
         if image.height * image.width > (Image.MAX_IMAGE_PIXELS or 0):
             stack.enter_context(_our_pixel_limit())
         if count == 1:
-            pixels, appearance = _decode_frame(image, in_srgb)
-            return Picture(pixels[None], appearance)
+            return _described(_decode_still(image), image)
         stack.callback(image.seek, image.tell())
-        image.seek(0)
-        loop = image.info.get("loop")
-        plays = (
-            1 if loop is None else loop + (image.format == "GIF" and loop > 0)
-        )  # GIF counts repeats
         frames, durations = [], []
-        for number in range(bool(image.info.get("default_image")), count):
+        for number in range(count):
             image.seek(number)
-            _check_size(count, image.height, image.width)
-            pixels, appearance = _decode_frame(image, in_srgb, with_alpha=True)
-            frames.append(pixels)
+            frames.append(np.asarray(image.convert("RGBA")))
             durations.append(image.info.get("duration", 0))
-    return Picture(np.stack(frames), appearance._replace(durations=tuple(durations), plays=plays))
+        look = Appearance(durations=tuple(durations), plays=image.info.get("loop", 0))
+        return _described(Picture(np.stack(frames), look), image)
 
 
-def _decode_frame(
-    image: Image.Image, in_srgb: bool, with_alpha: bool = False
-) -> tuple[np.ndarray, Appearance]:
+def _decode_still(image: Image.Image) -> Picture:
+    bits = np.max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, 8))
+    changes: tuple[str, ...] = ("rounding to 8 bits",) if bits > 8 else ()
     image.load()
-    if image.getexif().get(0x0112, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    info, profile = image.info, image.info.get("icc_profile") or None
     if image.mode.startswith("I") or image.mode == "F":  # Pillow's own conversion would clip
         deep = np.asarray(image)
-        if image.mode != "F" and not 0 <= deep.min() <= deep.max() < 2**16:
-            raise ValueError("its values do not fit 16 bits.")
-        grey = _to_8_bits(deep if image.mode == "F" else deep.astype(np.uint16))
-        if "transparency" in info:
-            grey = np.dstack([grey, np.uint8(255) * (deep != info["transparency"])])
-        image = Image.fromarray(grey)
-    mode = "RGBA" if with_alpha or image.has_transparency_data else "RGB"
-    is_rgb_profile = profile is not None and profile[16:20] == b"RGB "
-    if profile and (in_srgb or not is_rgb_profile):
-        image, profile = to_srgb(image, profile, mode), None
+        grey, changes = _deep_grey(deep, image)
+        if "transparency" in image.info:
+            grey = np.dstack([grey, np.uint8(255) * (deep != image.info["transparency"])])
+        return Picture(grey.reshape(1, *deep.shape, -1), changes=changes)
+    profile = image.info.get("icc_profile") or b""
+    if image.mode in ("CMYK", "LAB"):
+        fits = _PROFILE_MODES.get(profile[16:20]) == image.mode
+        image = profiles.apply_profile(image, profile) if fits else image.convert("RGB")
+        changes += (CONVERTED,)
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
     pixels = np.asarray(image if image.mode == mode else image.convert(mode))
-    keeps_curve = not (in_srgb or info.get("icc_profile") or "srgb" in info)
-    curve = (info.get("gamma"), info.get("chromaticity")) if keeps_curve else (None, None)
+    return Picture(pixels.reshape(1, image.height, image.width, -1), changes=changes)
+
+
+def _deep_grey(deep: np.ndarray, image: Image.Image) -> tuple[np.ndarray, tuple[str, ...]]:
+    tags = getattr(image, "tag_v2", {})
+    if image.mode == "F":
+        top = 1
+    elif image.mode != "I" or image.format == "PPM":
+        top = 2 ** int(np.max(tags.get(BITS_PER_SAMPLE, 16))) - 1
+    else:
+        # Signed and 32-bit integers have no agreed white, and never use their whole range.
+        if tags and np.max(tags.get(SAMPLE_FORMAT, 1)) == 1:
+            deep = deep.view(np.uint32)
+        bits = max(8, int(deep.max()).bit_length())
+        top = 2**bits - 1
+        if bits not in (8, 16, 32) and deep.min() >= 0:
+            message = f"an image of wide integers reaches {deep.max():,}, so {top:,} is white."
+            warnings.warn(message, stacklevel=2)
+    _check_range(deep, top)
+    grey, changes = to_8_bits(deep, top)
+    return 255 - grey if tags.get(PHOTOMETRIC) == 0 else grey, changes  # 0 means that 0 is white
+
+
+def _described(picture: Picture, source: Image.Image | None) -> Picture:
+    """The picture turned upright, with the profile, gamma and resolution that `source` has."""
+    if source is None:
+        return picture
+    frames, look, changes = picture
+    info, orientation = source.info, source.getexif().get(ORIENTATION, 1)
     dpi = info.get("dpi")
-    return pixels, Appearance(
-        profile, *curve, dpi if dpi and all(0 < x < 1e6 for x in dpi) else None
+    if orientation in (5, 6, 7, 8):
+        frames, dpi = frames.swapaxes(1, 2), dpi and dpi[::-1]
+    flips = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}
+    frames = np.ascontiguousarray(np.flip(frames, flips.get(orientation, ())))
+
+    # A profile for other channels describes nothing, and viewers ignore it.
+    profile = info.get("icc_profile") or b""
+    if profile[16:20] == b"GRAY" and frames.shape[3] <= 2 and not look.cicp:
+        ramp = Image.fromarray(np.arange(256, dtype=np.uint8)[None])
+        greys = np.asarray(profiles.apply_profile(ramp, profile))[0, :, 1]
+        shown = np.concatenate([greys[frames[..., :1]], frames[..., 1:]], axis=3)
+        frames, changes = shown, changes + (CONVERTED,) * (not np.array_equal(shown, frames))
+    if not (profile or "srgb" in info):
+        look = look._replace(gamma=info.get("gamma"), chromaticity=info.get("chromaticity"))
+    look = look._replace(
+        icc_profile=profile if profile[16:20] == b"RGB " else None,
+        dpi=tuple(map(float, dpi)) if dpi and all(0 < dots < 1e6 for dots in dpi) else None,  # type: ignore[arg-type]
     )
+    return Picture(frames, look, changes)
 
 
-def to_srgb(image: Image.Image, profile: bytes, mode: str) -> Image.Image:
-    from PIL import ImageCms
-
-    source_mode = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK", b"Lab ": "LAB"}.get(
-        profile[16:20]
-    )
-    if source_mode != "RGB" and source_mode != {"LA": "L", "1": "L"}.get(image.mode, image.mode):
-        return image  # a profile for other channels describes nothing, and viewers ignore it
-    with_alpha = image.convert("RGBA") if mode == "RGBA" else image
-    try:
-        source, target = io.BytesIO(profile), ImageCms.createProfile("sRGB")
-        plain = (with_alpha if source_mode == "RGB" else image).convert(source_mode)
-        converted = ImageCms.profileToProfile(plain, source, target, outputMode="RGB")
-    except ImageCms.PyCMSError as error:
-        raise ValueError(f"its colour profile cannot be used ({error}).") from error
-    assert converted is not None
-    if mode == "RGBA":
-        converted.putalpha(with_alpha.getchannel("A"))
-    return converted
+def _converted(picture: Picture) -> Picture:
+    frames, look, changes = picture
+    if not (look.icc_profile or look.cicp or look.gamma or look.chromaticity):
+        return picture
+    if frames.shape[3] <= 2:
+        frames = frames[..., [0, 0, 0, 1][: frames.shape[3] + 2]]
+    shown, look = profiles.in_srgb(frames, look)
+    return Picture(shown, look, changes + (CONVERTED,) * (not np.array_equal(shown, frames)))
 
 
 def _array_frames(image: Any) -> Any:
@@ -168,19 +208,18 @@ def _array_frames(image: Any) -> Any:
             "an image array must have shape (height, width), (height, width, channels) or "
             f"(frames, height, width, channels), with 1 to 4 channels, not {shape}."
         )
-    _check_size(*full[:3])
-    return (pixels if is_ready else _to_8_bits(pixels)).reshape(full)
+    check_size(*full[:3])
+    if not is_ready and pixels.dtype != np.uint8:
+        if pixels.dtype.kind not in "biuf":
+            raise ValueError(f"an image array must hold real numbers, not {pixels.dtype}.")
+        top = 65535 if pixels.dtype.name == "uint16" else 1 if pixels.dtype.kind in "bf" else 255
+        _check_range(pixels, top)
+        pixels = to_8_bits(pixels, top)[0]
+    return pixels.reshape(full)
 
 
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """uint16 runs to 65,535, floats and booleans to 1, and other integers to 255."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    if pixels.dtype.kind not in "biuf":
-        raise ValueError(f"an image array must hold real numbers, not {pixels.dtype}.")
-    top = 65535 if pixels.dtype.name == "uint16" else 1 if pixels.dtype.kind in "bf" else 255
+def _check_range(pixels: np.ndarray, top: int) -> None:
     low, high = float(pixels.min()), float(pixels.max())
-    if not -1e-3 * top <= low <= high <= 1.001 * top:
+    slack = 1e-3 * top * (pixels.dtype.kind == "f")
+    if not -slack <= low <= high <= top + slack:
         raise ValueError(f"{pixels.dtype} pixels must be from 0 to {top}, not {low:g} to {high:g}.")
-    scaled = np.multiply(pixels, 255 / top, dtype=np.float32)
-    return np.rint(scaled, out=scaled).astype(np.uint8)

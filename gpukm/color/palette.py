@@ -1,92 +1,163 @@
-"""Learns a palette from weighted colours."""
+"""Learns palettes from pooled colours: k-means, then the rules that make centres into entries."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.backends.metric import EUCLIDEAN
-from gpukm.backends.pixels import to_codes, to_rgba
+from gpukm.backends.numpy.dithering import Entries
+from gpukm.backends.pixels import OPAQUE, Palette, Pools, Space, to_points, to_rgba
 from gpukm.backends.protocol import Backend
-from gpukm.color.mapping import Colors, nearest_entries, squared_errors
-from gpukm.color.pooling import pooled
 from gpukm.color.spaces import to_colors
 from gpukm.kmeans import local_search, seeding
 from gpukm.kmeans.lloyd import Lloyd
 from gpukm.kmeans.monitor import Monitor
 
-# Colours are pooled in cells until about this many are left for each entry, or the least in all.
-CELLS_PER_ENTRY, FEWEST_CELLS = 16, 2048
-# A short search, with quick trials: many moves help more than well-polished ones.
-ITERATIONS, PATIENCE, TRIAL_GAIN = 20, 2, 1e-2
+POOLS_PER_ENTRY = 16
+FEWEST_POOLS = 2048
 # A pinned colour outweighs all the pixels by this much, so a centre stays on it.
 PINNING = 1000
-CLEAR = np.zeros((1, 4), np.uint8)
+# An entry is opaque if this share of its pixels are.
+OPAQUE_SHARE = 0.25
+# A colour with this share of an entry's pixels becomes the entry, so backgrounds stay exact.
+DOMINANT_SHARE = 0.6
+REFILLS = 8
+CLEAR = np.zeros(1, np.uint32)
+
+
+class Problem(NamedTuple):
+    """One image's pools as weighted rows, followed by a heavy row for each fixed entry."""
+
+    pools: Pools
+    fixed: np.ndarray  # the pinned codes, then the clear one if it is needed
+    points: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def fewest(self) -> int:
+        needs_opaque = self.pools.opaque > 0 and not (self.fixed >= OPAQUE).any()
+        return max(1, len(self.fixed) + needs_opaque)
+
+    def lossless(self, size: int) -> np.ndarray | None:
+        """The palette of all the colours, if they fit."""
+        if self.pools.distinct > size:
+            return None
+        codes = _in_order(self.fixed, self.pools.codes)
+        return codes if len(codes) <= size else None
+
+
+def pool_count(size: int) -> int:
+    return max(POOLS_PER_ENTRY * size, FEWEST_POOLS)
+
+
+def as_problem(pools: Pools, pinned: np.ndarray, space: Space | None) -> Problem:
+    fixed = np.append(pinned, CLEAR) if pools.clear and pinned.all() else pinned
+    pixels = int(pools.weights.sum())
+    columns = 3 if pools.opaque == pixels and (fixed >= OPAQUE).all() else 4
+    points, weights = pools.sums[:columns] / pools.weights, pools.weights.astype(np.float64)
+    if len(fixed):
+        points = np.hstack([points, to_points(fixed, space)[:columns]])
+        weights = np.append(weights, np.full(len(fixed), PINNING * pixels))
+    return Problem(pools, fixed, points.T, weights)
 
 
 def learn(
-    backend: Backend, colors: Colors, size: int, pinned: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """An RGBA palette that starts with `pinned`, and each colour's nearest entry in it."""
-    needs_clear = colors.rgba[0, 3] == 0 and not (pinned[:, 3] == 0).any()
-    fixed = np.concatenate([pinned, CLEAR]) if needs_clear else pinned
-    needs_opaque = colors.rgba[-1, 3] == 255 and not (pinned[:, 3] == 255).any()
-    if len(fixed) + needs_opaque > size:
-        raise ValueError(
-            f"n_colors is {size}, but the pinned, clear and opaque colours need "
-            f"{len(fixed) + needs_opaque} entries."
+    backend: Backend, problems: list[Problem], size: int, space: Space | None, seed: int
+) -> list[Palette]:
+    """Palettes of at most `size` entries. Each starts with its problem's fixed colours."""
+    palettes: dict[int, Palette] = {}
+    alike = defaultdict(list)
+    for i, problem in enumerate(problems):
+        if problem.fewest > size:
+            raise ValueError(
+                f"n_colors is {size}, but the pinned, clear and opaque colours need "
+                f"{problem.fewest} entries."
+            )
+        if (codes := problem.lossless(size)) is not None:
+            palettes[i] = Palette(codes)
+        else:
+            alike[problem.points.shape[1]].append(i)
+    for members in alike.values():
+        fits = _fit(backend, [problems[i] for i in members], size, seed)
+        for i, fit in zip(members, fits, strict=True):
+            palettes[i] = _as_entries(problems[i], *fit, space)
+    return [palettes[i] for i in range(len(problems))]
+
+
+def _fit(
+    backend: Backend, problems: list[Problem], k: int, seed: int
+) -> list[tuple[np.ndarray, np.ndarray, float]]:
+    """Each problem's centres, labels and inertia."""
+    fits = []
+    for problem in problems:
+        rng = np.random.default_rng(seed)
+        rows = backend.load(
+            problem.points.astype(np.float32, order="C"), problem.weights, EUCLIDEAN
         )
-    free = colors.rgba[:0]
-    if len(colors.rgba) <= size:
-        free = _not_among(colors.rgba, fixed)
-    if len(colors.rgba) > size or len(fixed) + len(free) > size:
-        free = _trained(backend, colors, size, fixed, rng)
-    for attempts_left in range(8, -1, -1):
-        palette = np.concatenate([fixed, _in_order(_not_among(free, fixed))])
-        labels = nearest_entries(backend, colors, palette)
-        is_used = np.bincount(labels, minlength=len(palette)) > 0
+        seeds = rows.take(seeding.d2_seeds(rows, k, 1, rng)).astype(np.float32)
+        found = local_search.search(Lloyd(rows, Monitor()), seeds, 20, 2, rng, 1e-2)
+        fits.append((found.centers, backend.to_host(found.labels), found.squared_total))
+    return fits
+
+
+def _as_entries(
+    problem: Problem, centers: np.ndarray, labels: np.ndarray, inertia: float, space: Space | None
+) -> Palette:
+    pools, fixed, size = problem.pools, problem.fixed, len(centers)
+    codes, own = to_colors(centers, space), labels[: len(pools.codes)]
+    totals = np.bincount(labels, problem.weights, size)
+    dominant = np.flatnonzero(pools.weights > DOMINANT_SHARE * totals[own])
+    codes[own[dominant]] = pools.codes[dominant]
+    is_free = totals > 0
+    is_free[labels[len(own) :]] = False
+    has_alpha = problem.points.shape[1] == 4
+    if has_alpha and pools.opaque:
+        opaque = np.bincount(own, pools.weights * (pools.codes >= OPAQUE), size)
+        codes[opaque > OPAQUE_SHARE * totals] |= OPAQUE
+        if not (codes[is_free] >= OPAQUE).any() and not (fixed >= OPAQUE).any():
+            codes[np.where(is_free, opaque, -1).argmax()] |= OPAQUE
+    # Fixed colours that shared a centre leave too many. The lightest go, the opaque ones last.
+    free = codes[is_free]
+    if len(free) + len(fixed) > size:
+        free = free[np.lexsort([-totals[is_free], free < OPAQUE])[: size - len(fixed)]]
+    codes = _in_order(fixed, free)
+    if has_alpha or len(codes) < size:
+        codes = _refilled(problem, codes, size, space)
+    visible = max(1, int(pools.weights.sum()) - pools.clear)
+    return Palette(codes, max(1, round(math.sqrt(inertia / visible))))
+
+
+def nearest_entries(pools: Pools, codes: np.ndarray, space: Space | None) -> np.ndarray:
+    """The entry of each pool's middle colour."""
+    return Entries(Palette(codes), space).nearest(pools.codes, to_points(pools.codes, space))
+
+
+def _refilled(problem: Problem, codes: np.ndarray, size: int, space: Space | None) -> np.ndarray:
+    """Rounding can merge entries or strand them. Those go to the colours that are served worst."""
+    pools, fixed = problem.pools, problem.fixed
+    points = to_points(pools.codes, space)
+    for _ in range(REFILLS):
+        entries = Entries(Palette(codes), space)
+        labels = entries.nearest(pools.codes, points)
+        is_used = np.bincount(labels, minlength=len(codes)) > 0
         is_used[: len(fixed)] = True
-        spare = size - is_used.sum()
-        errors = squared_errors(colors, palette, labels) * colors.counts if spare else np.zeros(1)
-        if not errors.any() or not attempts_left:
+        if not (spare := size - int(is_used.sum())):
             break
-        # Rounding can merge entries or strand them. Those go to the colours that are served worst.
+        errors = np.square(points - entries.points[:, labels]).sum(axis=0) * pools.weights
         worst = np.argsort(-errors, kind="stable")[: min(spare, np.count_nonzero(errors))]
-        free = np.concatenate([palette[is_used][len(fixed) :], colors.rgba[worst]])
-    return palette[is_used], (np.cumsum(is_used) - 1)[labels]
+        codes = _in_order(fixed, np.append(codes[is_used], pools.codes[worst]))
+        if not len(worst):
+            break
+    return codes
 
 
-def _trained(
-    backend: Backend, colors: Colors, size: int, fixed: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """k-means centres as colours, less those that stand for `fixed` ones."""
-    points, weights, is_opaque = pooled(colors, max(CELLS_PER_ENTRY * size, FEWEST_CELLS))
-    anchors, size = colors.points_of(fixed), min(size, len(points) + len(fixed))
-    all_weights = np.append(weights, np.full(len(fixed), PINNING * weights.sum()))
-    rows = backend.load(np.concatenate([points, anchors]), all_weights, EUCLIDEAN)
-    seeds = rows.take(seeding.d2_seeds(rows, size, 1, rng)).astype(np.float32)
-    found = local_search.search(
-        Lloyd(rows, Monitor()), seeds, ITERATIONS, PATIENCE, rng, TRIAL_GAIN
-    )
-    palette, labels = to_colors(found.centers, colors.space), backend.to_host(found.labels)
-
-    is_free = np.ones(size, bool)
-    for anchor in anchors:
-        is_free[
-            np.where(is_free, np.square(found.centers - anchor).sum(axis=1), np.inf).argmin()
-        ] = False
-    # An entry that mostly serves opaque pixels is opaque, and so is at least one.
-    opaque = np.bincount(labels[: len(weights)], weights * is_opaque, size)
-    palette[opaque > 0.25 * np.bincount(labels, all_weights, size), 3] = 255
-    if opaque.any() and is_free.any() and not (fixed[:, 3] == 255).any():
-        palette[np.where(is_free, opaque, -1).argmax(), 3] = 255
-    return palette[is_free]
-
-
-def _not_among(palette: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The distinct colours of `palette` that `others` lacks."""
-    if not len(palette):
-        return palette
-    return to_rgba(np.setdiff1d(to_codes(palette), to_codes(others) if len(others) else []))
-
-
-def _in_order(palette: np.ndarray) -> np.ndarray:
-    """By alpha, which keeps a PNG's list of alphas short, then from dark to light."""
-    return palette[np.lexsort([palette[:, :3] @ [0.2126, 0.7152, 0.0722], palette[:, 3]])]
+def _in_order(fixed: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`fixed`, then the others by alpha, which keeps a PNG's alphas few, and from dark to light."""
+    if len(fixed):
+        codes = codes[~np.isin(codes, fixed)]
+    weights = np.array([54 << 24, 183 << 24, 19 << 24, 1 << 40])
+    keys = np.sort(to_rgba(codes) @ weights | codes & 0xFFFFFF)
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return np.concatenate([fixed, (keys >> 40 << 24 | keys & 0xFFFFFF).astype(np.uint32)])

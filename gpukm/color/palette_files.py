@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import ImageColor
 
 from gpukm.backends.arrays import as_dense, gpu_of
 from gpukm.backends.pixels import to_codes, to_rgba
 from gpukm.color.decoding import as_picture
-from gpukm.io.atomic import replacing
+from gpukm.color.picture import Appearance
+from gpukm.color.png_writer import encode_png
 
 MOST_COLORS = 65_536
 SUFFIXES = {"json": ".palette.json", "gpl": ".gpl", "swatch": ".swatch.png"}
@@ -77,20 +78,21 @@ def _gimp_colors(text: str) -> list[list[int]]:
     return colors
 
 
-def write_palette(path: Path, palette: np.ndarray, kind: str) -> None:
+def encode_palette(rgba: np.ndarray, kind: str) -> bytes:
+    """The same palette always gives the same bytes, by which an old export is known."""
+    palette = rgba if (rgba[:, 3] < 255).any() else rgba[:, :3]
     names = [f"#{color.tobytes().hex()}" for color in palette]
-    with replacing(path) as (draft,):
-        if kind == "json":
-            draft.write_text(json.dumps(names, indent=1) + "\n", encoding="utf-8")
-        elif kind == "gpl":
-            header = ["GIMP Palette", *["Channels: RGBA"] * (palette.shape[1] == 4), "#"]
-            lines = [
-                " ".join(f"{v:3}" for v in color) + f"\t{name}"
-                for color, name in zip(palette, names, strict=True)
-            ]
-            draft.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
-        else:
-            columns = min(SWATCH_COLUMNS, len(palette))
-            cells = np.pad(palette, [(0, -len(palette) % columns), (0, 0)], mode="edge")
-            grid = cells.reshape(-1, columns, palette.shape[1])
-            Image.fromarray(grid.repeat(SWATCH_SIDE, 0).repeat(SWATCH_SIDE, 1)).save(draft, "PNG")
+    if kind == "json":
+        return (json.dumps(names, indent=1) + "\n").encode()
+    if kind == "gpl":
+        header = ["GIMP Palette", *["Channels: RGBA"] * (palette.shape[1] == 4), "#"]
+        lines = [
+            " ".join(f"{v:3}" for v in color) + f"\t{name}"
+            for color, name in zip(palette, names, strict=True)
+        ]
+        return "\n".join([*header, *lines, ""]).encode()
+    count = len(palette)
+    columns = min(SWATCH_COLUMNS, count)
+    cells = np.arange(count + -count % columns).clip(max=count - 1).astype(np.uint8)
+    grid = cells.reshape(1, -1, columns).repeat(SWATCH_SIDE, 1).repeat(SWATCH_SIDE, 2)
+    return encode_png(grid, rgba, Appearance(), is_marked=False)

@@ -1,10 +1,10 @@
-"""Colours as points whose squared distance is the error to minimise.
+"""The spaces in which colours are compared, and the way back from points to colours."""
 
-With alpha, that is the mean of the errors seen over black and over white. Both come out of one
-Euclidean distance if colours are premultiplied about mid-grey and alpha is a fourth coordinate.
-"""
+from functools import cache
 
 import numpy as np
+
+from gpukm.backends.pixels import MATRIX_BITS, RADIUS, Space, to_codes
 
 SPACES = ("srgb", "oklab")
 
@@ -23,38 +23,42 @@ _TO_LAB = np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
-_LEVELS = np.arange(256) / 255
-_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
-
-# Mid-grey, and half the distance from black to white.
-_MIDDLE = {"srgb": np.full(3, 127.5), "oklab": np.array([127.5, 0, 0])}
-_RADIUS = {space: float(np.linalg.norm(middle)) for space, middle in _MIDDLE.items()}
+_FROM_CONES, _FROM_LAB = np.linalg.inv(_TO_CONES), np.linalg.inv(_TO_LAB)
+# The fixed-point scales of a response and of its root. The darkest grey's response is 80 units.
+_RESPONSE = 2**18
+_ROOT = 2**15
 
 
-def to_points(rgba: np.ndarray, space: str, has_alpha: bool) -> np.ndarray:
-    """float32 points about mid-grey, on a scale where black to white is 255."""
-    points = np.empty((len(rgba), 3 + has_alpha), np.float32)
-    for start in range(0, len(rgba), 2**16):
-        colors, out = rgba[start : start + 2**16], points[start : start + 2**16]
-        values = colors[:, :3].T
-        if space == "oklab":
-            values = 255 * _TO_LAB @ np.cbrt(_TO_CONES @ _LINEAR[values])
-        np.subtract(values, _MIDDLE[space][:, None], out=out.T[:3])
-        if has_alpha:
-            alpha = colors[:, 3] / 255
-            out.T[:3] *= alpha
-            out[:, 3] = (alpha - 0.5) * _RADIUS[space]
-    return points
+def srgb_to_linear(values: np.ndarray) -> np.ndarray:
+    return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
 
 
-def to_colors(points: np.ndarray, space: str) -> np.ndarray:
-    """The 8-bit RGBA colours at `points`."""
-    points = points.astype(np.float64)
-    alpha = (
-        points[:, 3:] / _RADIUS[space] + 0.5 if points.shape[1] == 4 else np.ones((len(points), 1))
+def linear_to_srgb(light: np.ndarray) -> np.ndarray:
+    light = light.clip(0, 1)
+    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+
+
+@cache
+def space_named(name: str) -> Space | None:
+    if name == "srgb":
+        return None
+    cones = _RESPONSE * _TO_CONES[:, :, None] * srgb_to_linear(np.arange(256) / 255)
+    roots = _ROOT * np.cbrt(np.arange(_RESPONSE + 3) / _RESPONSE)  # rounding may pass the top
+    matrix = 2**MATRIX_BITS * 2 * RADIUS / _ROOT * _TO_LAB
+    return Space(
+        np.rint(cones).astype(np.int32),
+        np.rint(roots).astype(np.uint16),
+        np.rint(matrix).astype(np.int32),
     )
-    values = points[:, :3] / np.maximum(alpha, 1e-9) + _MIDDLE[space]
-    if space == "oklab":
-        roots = np.linalg.solve(_TO_LAB, values.T / 255)
-        values = np.interp(np.linalg.solve(_TO_CONES, roots**3).T, _LINEAR, np.arange(256))
-    return np.rint(np.column_stack([values, 255 * alpha]).clip(0, 255)).astype(np.uint8)
+
+
+def to_colors(points: np.ndarray, space: Space | None) -> np.ndarray:
+    """The codes of the 8-bit colours at `points`, of shape (count, 3), or (count, 4) with alpha."""
+    alpha = 1 - points[:, 3:] / RADIUS if points.shape[1] == 4 else np.ones((len(points), 1))
+    values = points[:, :3] / np.maximum(alpha, 1e-9)
+    if space is None:
+        values = values / 8 + 127.5
+    else:
+        roots = (values / (2 * RADIUS) + [0.5, 0, 0]) @ _FROM_LAB.T
+        values = 255 * linear_to_srgb((roots * roots * roots) @ _FROM_CONES.T)
+    return to_codes(np.rint(np.hstack([values, 255 * alpha]).clip(0, 255)).astype(np.uint8))

@@ -56,8 +56,8 @@ class CudaBackend:
     def usable_bytes(self) -> int:
         return self.runtime.free_bytes() * 4 // 5
 
-    def load_pixels(self, frames: Any) -> CudaPixels:
-        return CudaPixels(self.runtime, self._on_device(frames))
+    def load_pixels(self, images: list[Any], space: Any) -> CudaPixels:
+        return CudaPixels(self.runtime, images, space, self._on_device)
 
     def _on_device(self, array: Any) -> Any:
         """A contiguous CuPy array, which is the caller's own memory if it can be."""

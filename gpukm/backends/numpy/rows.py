@@ -58,8 +58,8 @@ class NumpyBackend:
     def usable_bytes(self) -> int:
         return host_memory.available_bytes() // 2
 
-    def load_pixels(self, frames: Any) -> NumpyPixels:
-        return NumpyPixels(as_numpy(frames))
+    def load_pixels(self, images: list[Any], space: Any) -> NumpyPixels:
+        return NumpyPixels([as_numpy(frames) for frames in images], space)
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -20,6 +20,7 @@ PARAMETERS = {
     "solve_problems.cu": [{"COLUMNS": 1}, {"COLUMNS": 32}],
     "neighbors.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
+    "diffuse_errors.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "paint_pixels.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],
     "residuals.cu": [{"LANES": 1}, {"LANES": 32}],

@@ -4,24 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import cluster
-from sklearn.datasets import load_sample_image
 
 from gpukm import learn_palette, quantize
-from gpukm.color.spaces import to_colors, to_points
+from gpukm.backends.pixels import RADIUS, to_codes, to_points
+from gpukm.color.spaces import space_named, to_colors
 from tests import reference
+from tests.color.pictures import PHOTO, ramp, rgba, shown, sprite
 
-PHOTO = load_sample_image("china.jpg")
 DITHERS = [None, "floyd-steinberg", "ordered"]
-
-
-def shown(result):
-    return result.palette[result.indices]
-
-
-def ramp(height=24, width=256):
-    return np.tile(np.arange(width, dtype=np.uint8), (height, 1))
 
 
 @pytest.mark.parametrize("k", [1, 16, 300])
@@ -73,10 +65,7 @@ def test_two_colours_at_every_alpha_use_the_whole_palette():
 @pytest.mark.parametrize("dither", DITHERS)
 @pytest.mark.parametrize("space", ["srgb", "oklab"])
 def test_clear_stays_clear_and_opaque_stays_opaque(device, dither, space):
-    radius = np.hypot(*(np.indices((40, 40)) - 20))
-    image = np.dstack(
-        [PHOTO[:400:10, :400:10], (255 * (18 - radius) / 8).clip(0, 255).astype(np.uint8)]
-    )
+    image = sprite()
     result = quantize(image, 12, dither=dither, space=space, device=device)
     assert np.count_nonzero(result.palette[:, 3] == 0) == 1
     for level in (0, 255):
@@ -104,21 +93,77 @@ def test_dithering_keeps_a_ramps_average_and_a_flat_blocks_colour(device, dither
 
 @pytest.mark.parametrize("shape", [(9, 1), (7, 2), (1, 9), (6, 3), (45, 70)])
 def test_floyd_steinberg_matches_a_plain_scan(device, shape):
-    frames = np.random.default_rng(0).integers(1, 255, (2, *shape, 1), np.uint8)
+    frames = np.random.default_rng(0).integers(1, 254, (2, *shape, 1), np.uint8)
+    frames[1] += frames[1] == frames[0]  # an unchanged pixel would keep its entry
     result = quantize(frames, palette=["black", "white"], dither="floyd-steinberg", device=device)
     for frame, indices in zip(frames, result.indices, strict=True):
         assert_array_equal(indices, reference.floyd_steinberg(frame[..., 0]))
 
 
 def test_oklab_matches_its_published_values_and_inverts():
-    colors = np.array([[255, 0, 0, 255], [255, 255, 255, 255], [0, 0, 255, 255]], np.uint8)
-    lab = to_points(colors, "oklab", False) / 255 + [0.5, 0, 0]
-    assert (
-        lab.round(3).tolist()
-        == np.array([[0.628, 0.225, 0.126], [1, 0, 0], [0.452, -0.032, -0.312]]).tolist()
-    )
-    colors = np.random.default_rng(0).integers(1, 256, (2000, 4), np.uint8)
-    assert_array_equal(to_colors(to_points(colors, "oklab", True), "oklab"), colors)
+    oklab = space_named("oklab")
+    colors = to_codes(np.uint8([[255, 0, 0], [255, 255, 255], [0, 0, 255]]))
+    lab = to_points(colors, oklab)[:3].T / (2 * RADIUS) + [0.5, 0, 0]
+    assert_allclose(lab, [[0.628, 0.225, 0.126], [1, 0, 0], [0.452, -0.032, -0.312]], atol=1e-3)
+    colors = np.random.default_rng(0).integers(64, 256, (2000, 4), np.uint8)
+    back = to_colors(to_points(to_codes(colors), oklab).T, oklab)
+    assert_allclose(back[:, None].view(np.uint8).astype(int), colors, atol=3)
+
+
+@pytest.mark.parametrize("dither", DITHERS)
+@pytest.mark.parametrize("space", ["srgb", "oklab"])
+def test_the_error_is_that_of_the_pixels_returned(device, dither, space):
+    for image in (sprite(20), PHOTO[::20, ::20]):
+        result = quantize(image, 6, dither=dither, space=space, device=device)
+        errors = []
+        for ground in (0, 255):
+            true, seen = (
+                (each[..., :3] - ground) * each[..., 3:] / 255
+                for each in (rgba(image).astype(float), rgba(shown(result)).astype(float))
+            )
+            errors.append(np.square(true - seen).mean())
+        assert result.mse == pytest.approx(np.mean(errors))
+
+
+@pytest.mark.parametrize("dither", DITHERS[1:])
+def test_less_strength_gives_less_grain(dither):
+    plain = quantize(ramp(), 8, device="cpu").indices
+    changed = [
+        (
+            quantize(ramp(), 8, dither=dither, dither_strength=s, device="cpu").indices != plain
+        ).mean()
+        for s in (0, 0.4, 0.8, 1)
+    ]
+    assert changed[0] == 0 and (np.diff(changed) > 0).all()
+
+
+def test_a_learned_palette_dithers_a_gradient_but_not_a_plain_background():
+    image = np.hstack([ramp(), np.full((24, 200), 250, np.uint8)])
+    plain, dithered = (shown(quantize(image, 8, dither=d, device="cpu")) for d in DITHERS[:2])
+    errors = [
+        np.abs((each[..., 0] - image.astype(float)).reshape(3, 8, -1, 4).mean(axis=(1, 3))).mean()
+        for each in (plain, dithered)
+    ]
+    assert (dithered[:, 256:] == 250).all() and errors[1] < 0.4 * errors[0]
+
+
+@pytest.mark.parametrize("space", ["srgb", "oklab"])
+def test_quality_takes_the_fewest_colours_that_reach_it(space):
+    image, options = PHOTO[::8, ::8], {"space": space, "device": "cpu"}
+    results = [quantize(image, quality=target, **options) for target in (10, 40, 70)]
+    sizes = [len(result.palette) for result in results]
+    assert sizes == sorted(set(sizes)) and sizes[-1] < 256
+    for target, result, size in zip((10, 40, 70), results, sizes, strict=True):
+        assert target <= result.quality <= target + 6
+        with pytest.raises(ValueError, match=f"the least asked for is {target}"):
+            quantize(image, size * 4 // 5, quality=(target, 100), **options)
+
+
+def test_the_quality_scale_is_pngquants():
+    """pngquant 2.17 reports these qualities for the same image and counts."""
+    for colors, expected in ((8, 10), (16, 65), (32, 90), (64, 97)):
+        assert abs(quantize(ramp(), colors, quality=100).quality - expected) <= 2
+    assert quantize(ramp(), quality=(100, 100)).psnr == np.inf
 
 
 def test_pinned_colours_come_first_and_the_rest_adapt(device):
@@ -145,6 +190,7 @@ def test_a_small_bright_detail_gets_an_entry():
 def test_counting_in_pieces_changes_nothing(monkeypatch):
     image = np.dstack([PHOTO, PHOTO[..., 0] | 1])[::2, ::2]
     whole = quantize(image, 8, device="cpu")
+    monkeypatch.setattr("gpukm.backends.numpy.pixels.NUMBERED_PIXELS", 0)
     monkeypatch.setattr("gpukm.backends.numpy.pixels.SORTED_PIXELS", 1000)
     assert_array_equal(shown(quantize(image, 8, device="cpu")), shown(whole))
 
@@ -173,6 +219,10 @@ def test_other_element_types_are_scaled():
         (np.broadcast_to(np.uint8(0), (30_000, 30_000)), {}, "limits"),
         (ramp(), {"n_colors": 0}, "n_colors"),
         (ramp(), {"dither": "noise"}, "dither"),
+        (ramp(), {"dither": "ordered", "dither_strength": 2}, "from 0 to 1"),
+        (ramp(), {"dither_strength": 0.5}, "needs a method"),
+        (ramp(), {"quality": (80, 60)}, "rising pair"),
+        (ramp(), {"quality": 0.8}, "integer from 0 to 100"),
         (ramp(), {"space": "hsv"}, "space"),
         (ramp(), {"palette": [[0, 0, 256]]}, "palette has"),
         (ramp(), {"pinned": ["red", "blue"], "n_colors": 1}, "need 2 entries"),
