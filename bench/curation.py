@@ -115,10 +115,10 @@ def crowds(base: np.ndarray) -> Iterator[Line]:
 
 
 def write_shards(folder: Path, base: np.ndarray) -> list[Path]:
-    """Blends of three real embeddings. One row in twenty is a noisy copy of another."""
+    """Blends of two real embeddings. One row in twenty is a noisy copy of another."""
     rng, paths = np.random.default_rng(0), []
     for number in range(LARGE_ROWS // SHARD_ROWS):
-        rows = sum(w * base[rng.integers(len(base), size=SHARD_ROWS)] for w in (1, 0.5, 0.5))
+        rows = sum(w * base[rng.integers(len(base), size=SHARD_ROWS)] for w in (1, 0.6))
         copies = rng.integers(SHARD_ROWS, size=(2, SHARD_ROWS // 20))
         rows[copies[0]] = rows[copies[1]] + 0.2 * base[copies[0] % len(base)]
         paths.append(folder / f"part_{number}.npy")

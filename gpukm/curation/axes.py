@@ -5,18 +5,25 @@ that do not match, and a sample shows how many.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 MOST_AXES = 256
 STEP = 16  # between the widths that are tried
+# Cells rule out more pairs on more axes, and finding a row's cells is cheap beside comparing it.
+CELL_AXES = 128
 FEWEST_ROWS = 2048  # that repay finding the axes
 FITTED_ROWS = 1024
 POWER_STEPS = 2
 # Measuring one pair at full width costs as much as this many full-width pairs in a matrix product.
 RECHECK_COST = 200
-# The share of all pairs that a search compares, roughly. It falls a little with more axes.
-COMPARED_SHARE = 0.05
+COMPARED_SHARE = 0.05  # of all pairs, roughly
+
+
+class Axes(NamedTuple):
+    columns: np.ndarray  # orthonormal
+    compared: int  # rows are compared along this many of the first; cells use them all
 
 
 def sample_rows(n: int, d: int) -> int:
@@ -26,14 +33,14 @@ def sample_rows(n: int, d: int) -> int:
     return FITTED_ROWS + min(4 * math.isqrt(n), 4096)
 
 
-def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> np.ndarray | None:
-    """Orthonormal columns, or None if all columns should be kept. `rows` are in random order."""
+def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> Axes | None:
+    """None if all columns should be kept. `rows` are in random order."""
     rows = rows - rows.mean(axis=0)
     extent = max(float(rows.max()), -float(rows.min()))
     if len(rows) < 2 * MOST_AXES:
         return None
     if extent <= radius / rows.shape[1]:  # they all match, so any axes will do
-        return np.eye(rows.shape[1], STEP)
+        return Axes(np.eye(rows.shape[1], STEP), STEP)
     rows /= extent
     rows, reach = rows.astype(np.float32, copy=False), (radius / extent) ** 2
     fitted, held_out = np.split(rows, [min(FITTED_ROWS, len(rows) // 2)])
@@ -44,7 +51,9 @@ def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> np
     costs = COMPARED_SHARE * STEP * np.arange(1, len(shares) + 1) + RECHECK_COST * d * shares
     if costs.min() >= COMPARED_SHARE * d:
         return None
-    return np.linalg.qr(axes[:, : STEP * (int(costs.argmin()) + 1)].astype(np.float64)).Q
+    compared = STEP * (int(costs.argmin()) + 1)
+    kept = axes[:, : max(CELL_AXES, 2 * compared)].astype(np.float64)
+    return Axes(np.linalg.qr(kept).Q, compared)
 
 
 def _principal_axes(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

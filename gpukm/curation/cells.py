@@ -21,7 +21,7 @@ from gpukm.kmeans.monitor import Monitor
 
 FEWEST_CELLS = 8
 FEW_CELLS = 24
-MOST_CELLS = 2048
+MOST_CELLS = 4096
 FITTED_PER_CELL = 32
 ITERATIONS = 4
 PROBED_ROWS = 512
@@ -36,9 +36,14 @@ class Cells(NamedTuple):
 
 def cell_count(guests: int, hosts: int, table_bytes: int) -> int:
     """Balances scoring each row against the centres with comparing it to the rows of its cells."""
-    wanted = math.isqrt(3 * guests * hosts // (guests + hosts))
+    wanted = math.isqrt(4 * guests * hosts // (guests + hosts))
     count = min(wanted, MOST_CELLS, math.isqrt(table_bytes // 8))
     return count if count >= FEWEST_CELLS else 1
+
+
+def sample_rows(n: int, k: int) -> int:
+    """How many rows to fit on. The more there are to compare, the more good cells are worth."""
+    return max(FITTED_PER_CELL * k, n // 8)
 
 
 def make_cells(

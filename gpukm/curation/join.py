@@ -73,16 +73,15 @@ class Join(NamedTuple):
         merged.sort()
         return np.divmod(merged[np.diff(merged, prepend=-1) > 0], total)
 
-    def _load(self, numbers: np.ndarray) -> Block:
-        return self.backend.load(self.sketch.take(numbers), None, EUCLIDEAN)
+    def _load(self, numbers: np.ndarray, width: int) -> Block:
+        return self.backend.load(self.sketch.take(numbers, width), None, EUCLIDEAN)
 
     def _drawn(self, numbers: np.ndarray, count: int) -> np.ndarray:
-        count = min(count, len(numbers), self._block_rows)
+        count = min(count, len(numbers), self._block_rows(self.sketch.width))
         return np.sort(self.rng.choice(numbers, count, replace=False))
 
-    @property
-    def _block_rows(self) -> int:
-        return max(64, self.budget.block_bytes // (self.sketch.row_bytes + 32))
+    def _block_rows(self, width: int) -> int:
+        return max(64, self.budget.block_bytes // (width * self.sketch.dtype.itemsize + 32))
 
     def _seems_crowded(self, sets: list[np.ndarray], reach: float, most: int) -> bool:
         """Judged on samples, to save a search that would only be given up."""
@@ -91,20 +90,22 @@ class Join(NamedTuple):
         allowed = int(most * share) + 16
         if len(sets) == 1:  # each pair is seen twice, and each row finds itself
             allowed = 2 * allowed + len(samples[0])
-        centers = self.sketch.take(samples[-1])
-        everything = _one_tile(len(samples[0]), len(centers))
-        return self._load(samples[0]).range_search(centers, reach, allowed, everything) is None
+        width = self.sketch.compared_width
+        rows, centers = self._load(samples[0], width), self.sketch.take(samples[-1], width)
+        return rows.range_search(centers, reach, allowed, _one_tile(rows.n, len(centers))) is None
 
     def _cells(self, sets: list[np.ndarray], k: int, reach: float) -> cells.Cells:
-        count = cells.FITTED_PER_CELL * k // len(sets)
-        sample = np.concatenate([self.sketch.take(self._drawn(own, count)) for own in sets])
+        count = cells.sample_rows(min(map(len, sets)), k) // len(sets)
+        drawn = (self._drawn(numbers, count) for numbers in sets)
+        sample = np.concatenate([self.sketch.take(own, self.sketch.width) for own in drawn])
         return cells.make_cells(self.backend, sample, min(k, len(sample)), reach, self.rng)
 
     def _side(self, numbers: np.ndarray, grid: cells.Cells | None) -> _Side:
         labels, offsets = np.zeros(len(numbers), np.int32), np.zeros(len(numbers))
         if grid is not None:
-            for part in _slices(len(numbers), self._block_rows):
-                labels[part], offsets[part] = distances_to(self._load(numbers[part]), grid.centers)
+            for part in _slices(len(numbers), self._block_rows(self.sketch.width)):
+                rows = self._load(numbers[part], self.sketch.width)
+                labels[part], offsets[part] = distances_to(rows, grid.centers)
         offsets *= cells.ROUNDING
         return _Side(numbers, labels, offsets)
 
@@ -119,33 +120,32 @@ class Join(NamedTuple):
     ) -> Iterator[Pairs | None]:
         """Gathers the hosts a block of cells at a time, and streams all the guests past each."""
         by_cell = hosts.labels.astype(np.uint16).argsort(stable=True)
-        blocks = _slices(len(by_cell), self._block_rows)
+        width = self.sketch.compared_width
+        blocks = _slices(len(by_cell), self._block_rows(width))
         per_row = 1 if grid is None else math.ceil(2 * grid.visits / len(blocks))
-        parts = _slices(
-            len(guests.numbers), max(1, min(self._block_rows, self.budget.visits // per_row))
-        )
+        part_rows = min(self._block_rows(self.sketch.width), self.budget.visits // per_row)
+        parts = _slices(len(guests.numbers), max(1, part_rows))
         for number, block in enumerate(blocks):
             members, labels = hosts.numbers[by_cell[block]], hosts.labels[by_cell[block]]
             ascending = np.sort(members)
-            centers = self._load(ascending).as_centers(ascending.searchsorted(members))
+            centers = self._load(ascending, width).as_centers(ascending.searchsorted(members))
             first, last = int(labels[0]), int(labels[-1])
             edges = labels.searchsorted(np.arange(first, last + 2))
             waiting = parts[::-1]
             while waiting:
                 part = waiting.pop()
-                rows = self._load(guests.numbers[part])
-                tiles = self._tiles(rows, guests, part, grid, first, edges)
+                tiles = self._tiles(guests, part, grid, first, edges)
                 if tiles is None:  # these rows visit far more cells than most do
                     middle = (part.start + part.stop) // 2
                     waiting += [slice(middle, part.stop), slice(part.start, middle)]
                     continue
+                rows = self._load(guests.numbers[part], width)
                 found = rows.range_search(centers, reach, most + rows.n, tiles)
                 yield found and (guests.numbers[part][found[0]], members[found[1]])
                 bar.reach((number + part.stop / len(guests.numbers)) / len(blocks))
 
     def _tiles(
         self,
-        rows: Block,
         guests: _Side,
         part: slice,
         grid: cells.Cells | None,
@@ -154,9 +154,10 @@ class Join(NamedTuple):
     ) -> PairTiles | None:
         """For each cell from `first`: the rows that visit it, by its hosts, which `edges` bound."""
         if grid is None:
-            return _one_tile(rows.n, int(edges[-1]))
+            return _one_tile(part.stop - part.start, int(edges[-1]))
         own = slice(first, first + len(edges) - 1)
         reaches = GroupReaches(grid.margins[:, own], guests.labels[part], guests.offsets[part])
+        rows = self._load(guests.numbers[part], self.sketch.width)
         visits = rows.range_search(grid.centers[own], reaches, self.budget.visits)
         if visits is None:
             return None

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpukm.backends.numpy.threads import map_tiles
-from gpukm.curation.axes import choose_axes, sample_rows
+from gpukm.curation.axes import Axes, choose_axes, sample_rows
 from gpukm.curation.corpus import Budget, Corpus
 from gpukm.curation.criterion import Criterion, in_safe_range
 from gpukm.curation.progress import Progress
@@ -31,7 +31,7 @@ class Sketch:
     ) -> None:
         self.corpus, self.is_unit = corpus, criterion.metric.is_unit
         self.can_match = np.ones(corpus.total, bool)  # false for rows of norm zero
-        self._axes: np.ndarray | None = None
+        self._axes: Axes | None = None
         self._origin: np.ndarray | None = None
         radius, longest = criterion.radius(corpus.d), 1.0
         if count := min(sample_rows(corpus.total, corpus.d), 2 * budget.piece_values // corpus.d):
@@ -54,9 +54,9 @@ class Sketch:
         """The sketches of rows that match are within this squared distance."""
         return (criterion.radius(self.corpus.d) * (1 + 2.0**-16) + 2 * self.error) ** 2
 
-    def take(self, numbers: np.ndarray) -> np.ndarray:
-        """The sketches of these rows, whose numbers ascend."""
-        return self._store.take(numbers)
+    def take(self, numbers: np.ndarray, width: int) -> np.ndarray:
+        """The first columns of these rows' sketches. The numbers must ascend."""
+        return self._store.take(numbers, width)
 
     def close(self) -> None:
         self._store.close()
@@ -65,17 +65,18 @@ class Sketch:
         """The farthest that rounding can move the sketch of a row of this length."""
         if self._axes is None and not self.is_unit:
             return 0.0
-        columns, limits = 0 if self._axes is None else self._axes.shape[1], np.finfo(dtype)
+        columns = 0 if self._axes is None else self._axes.columns.shape[1]
+        limits = np.finfo(dtype)
         roundings = (math.sqrt(columns) + 2) * (self.corpus.d + 8)
         return roundings * (0.6 * float(limits.eps) * longest + math.sqrt(limits.tiny))
 
     def _fill(self, dtype: np.dtype, budget: Budget, progress: Progress) -> None:
         corpus, longest = self.corpus, 0.0
         self.dtype = corpus.dtype if self._axes is None and not self.is_unit else dtype
-        self.width = corpus.d if self._axes is None else self._axes.shape[1]
-        self.row_bytes = self.width * self.dtype.itemsize
+        self.width = corpus.d if self._axes is None else self._axes.columns.shape[1]
+        self.compared_width = corpus.d if self._axes is None else self._axes.compared
         self._store = _Store(corpus.total, self.width, self.dtype, budget)
-        axes = None if self._axes is None else self._axes.astype(self.dtype)
+        axes = None if self._axes is None else self._axes.columns.astype(self.dtype)
         progress.begin("reading")
         for first, rows in corpus.pieces(budget.piece_values):
             out = np.empty((len(rows), self.width), self.dtype)
@@ -134,19 +135,25 @@ class _Store:
                 f"{tempfile.gettempdir()} ({error.strerror}); set TMPDIR to a folder with room."
             ) from error
 
-    def take(self, numbers: np.ndarray) -> np.ndarray:
+    def take(self, numbers: np.ndarray, width: int) -> np.ndarray:
         if self.file is None:
-            return self.values.take(numbers, axis=0)
-        out, place = np.empty((len(numbers), self.width), self.dtype), 0
+            return _taken(self.values, numbers, width)
+        out, place = np.empty((len(numbers), width), self.dtype), 0
         while place < len(numbers):  # a window at a time, since mapped pages count as memory
             first = int(numbers[place])
             stop = int(numbers.searchsorted(first + self.window))
             shape = int(numbers[stop - 1]) + 1 - first, self.width
             window = np.memmap(self.file, self.dtype, "r", first * self.row_bytes, shape)
-            window.take(numbers[place:stop] - first, axis=0, out=out[place:stop], mode="clip")
+            out[place:stop] = _taken(window, numbers[place:stop] - first, width)
             place = stop
         return out
 
     def close(self) -> None:
         if self.file is not None:
             self.file.close()
+
+
+def _taken(rows: np.ndarray, numbers: np.ndarray, width: int) -> np.ndarray:
+    first, last = numbers[0], numbers[-1]
+    is_run = last - first == len(numbers) - 1
+    return np.ascontiguousarray(rows[slice(first, last + 1) if is_run else numbers, :width])

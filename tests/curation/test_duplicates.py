@@ -66,7 +66,7 @@ def test_on_a_few_axes(options, memory_limit, monkeypatch, compared, small_steps
     widths, original = [], sketch.choose_axes
     monkeypatch.setattr(sketch, "choose_axes", lambda *a: widths.append(original(*a)) or widths[0])
     check(corpus(700, 96), memory_limit=memory_limit, **options)
-    assert widths[0].shape[1] <= 48 and sum(compared) < 0.5 * 700**2
+    assert widths[0].compared <= 48 and sum(compared) < 0.5 * 700**2
 
 
 @settings(max_examples=40)
