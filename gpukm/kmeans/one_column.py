@@ -1,0 +1,167 @@
+"""K-means on one column, where the best clusters are runs of the sorted values.
+
+The result is the optimum for up to `histogram.bins_for(k)` values, and the optimum over that many
+narrow bins for more. All of it runs on the host, whatever the backend.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from gpukm.backends.numpy.threads import CORES, map_tiles
+from gpukm.backends.protocol import Block, Rows
+from gpukm.kmeans.histogram import Histogram, binned, bins_for
+from gpukm.kmeans.partition import optimal_cuts, runs_between
+from gpukm.kmeans.short_partition import short_cuts
+
+Sorted = tuple[np.ndarray, np.ndarray | None]
+
+# Values in one tile of problems: short ones share a table that should stay in cache.
+SHORT_TILE = 2**15
+TILE = 2**17
+LONGEST_SHORT = 384
+FEWEST_SHORT = 8
+# Up to this many values stay sorted between passes; more are sorted again in each.
+HELD_VALUES = 2**22
+# Shares of the inertia below which a step's saving ends the descent.
+ROUNDING = 1e-11
+BINNED_TOLERANCE = 1e-6
+
+
+def optimal_centers(values: np.ndarray, weights: np.ndarray | None, k: int) -> np.ndarray:
+    """Sorted float64 centres of shape (problems, k), for values of shape (problems, n).
+
+    A problem whose weights are all zero counts as unweighted. One with fewer than k distinct
+    values of positive weight repeats its last centre.
+    """
+    count, n = values.shape
+    if weights is not None:
+        weights = np.broadcast_to(weights, values.shape)
+
+    def solve(tile: slice) -> np.ndarray:
+        own = None if weights is None else _normalized(weights[tile])
+        if n <= bins_for(k):
+            return _centers(*_distinct(values[tile], own), k, ROUNDING)
+        lines = [
+            _bins(line, None if own is None else own[i], k) for i, line in enumerate(values[tile])
+        ]
+        means, totals = map(np.concatenate, zip(*lines, strict=True))
+        ends = np.cumsum([0, *(len(line[0]) for line in lines)])
+        return _centers(means, totals, ends, k, BINNED_TOLERANCE)
+
+    size = (SHORT_TILE if n <= LONGEST_SHORT else TILE) // min(n, bins_for(k))
+    if weights is not None:
+        size = min(size, HELD_VALUES // n)
+    if count * n >= SHORT_TILE:
+        size = min(size, -(-count // 2))
+    with CORES.borrow():
+        return np.concatenate(map_tiles(solve, count, size))
+
+
+def optimal_centers_of(rows: Rows, k: int) -> np.ndarray:
+    """Shape (k, 1), for rows of one column wherever they are, in memory bounded by a block."""
+    if rows.n <= bins_for(k) or rows.n <= min(HELD_VALUES, rows.sample_limit):
+        return optimal_centers(rows.take(np.arange(rows.n)).T, rows.weights, k).T
+    means, totals = binned(lambda edges: rows.map_reduce(partial(_count_block, edges))[0], k)
+    with CORES.borrow():
+        ends = np.array([0, len(means)])
+        return _centers(means, totals / totals.max(), ends, k, BINNED_TOLERANCE).T
+
+
+def _normalized(weights: np.ndarray) -> np.ndarray:
+    """Each problem's weights with 1 as the largest, and none so small that its inverse overflows."""
+    largest = weights.max(axis=1, keepdims=True).astype(np.float64)
+    scaled = np.divide(weights, largest, out=np.ones(weights.shape), where=largest > 0)
+    return np.maximum(scaled, 1e-250, out=scaled, where=scaled > 0)
+
+
+def _sorted(values: np.ndarray, weights: np.ndarray | None) -> Sorted:
+    """Along the last axis, in float64."""
+    if values.dtype not in (np.float32, np.float64):
+        values = values.astype(np.float64)
+    if weights is None:
+        return np.sort(values).astype(np.float64, copy=False), None
+    order = values.argsort()
+    if values.ndim > 1:
+        order += np.arange(0, values.size, values.shape[1])[:, None]
+    return values.take(order).astype(np.float64, copy=False), weights.take(order)
+
+
+def _distinct(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """Each problem's distinct values of positive weight, their weights, and where each ends."""
+    values, weights = _sorted(values, weights)
+    ends = np.arange(0, values.size + 1, values.shape[1])
+    values, weights = values.ravel(), np.ones(values.size) if weights is None else weights.ravel()
+    is_new = np.append(True, values[1:] != values[:-1])
+    is_new[ends[:-1]] = True
+    if is_new.all() and weights.all():
+        return values, weights, ends
+    firsts = np.flatnonzero(is_new)
+    weights = np.add.reduceat(weights, firsts)
+    firsts = firsts[weights > 0]
+    return values[firsts], weights[weights > 0], firsts.searchsorted(ends)
+
+
+def _centers(
+    values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int, tolerance: float
+) -> np.ndarray:
+    sizes = np.diff(ends)
+    centers = values.take(np.minimum(ends[:-1, None] + np.arange(k), ends[1:, None] - 1))
+    if not (is_open := sizes > k).any():
+        return centers
+    if not is_open.all():
+        values, weights = values[is_open.repeat(sizes)], weights[is_open.repeat(sizes)]
+        sizes = sizes[is_open]
+        ends = np.append(0, np.cumsum(sizes))
+    # A power of two changes no digit, and keeps the squares of tiny values from underflowing.
+    exponents = np.frexp(np.maximum(-values[ends[:-1]], values[ends[1:] - 1]))[1].clip(-1000)
+    values = values * np.ldexp(1.0, -exponents).repeat(sizes)
+    if k > 2 and len(sizes) >= FEWEST_SHORT and sizes.max() <= LONGEST_SHORT:
+        cuts = short_cuts(values, weights, ends, k)
+    else:
+        cuts = optimal_cuts(values, weights, ends, k, tolerance)
+    lows, highs = (
+        values.take(own.clip(cuts[0], cuts[-1] - 1)) for own in (cuts[:-1], cuts[1:] - 1)
+    )
+    means = runs_between(values, weights, cuts).means.reshape(k, -1).clip(lows, highs)
+    centers[is_open] = np.ldexp(means, exponents).T
+    return centers
+
+
+def _sorted_tiles(values: np.ndarray, weights: np.ndarray | None, bins: int) -> list[Sorted]:
+    """The values of positive weight, in sorted pieces that are long beside the number of bins."""
+    if weights is not None and not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
+
+    def sort(tile: slice) -> Sorted:
+        return _sorted(values[tile], None if weights is None else weights[tile])
+
+    return map_tiles(sort, len(values), max(TILE, 8 * bins)) or [(np.empty(0), None)]
+
+
+def _count(tiles: list[Sorted], edges: np.ndarray) -> Histogram:
+    found = map_tiles(lambda tile: Histogram.of(*tiles[tile.start], edges), len(tiles), 1)
+    return reduce(operator.add, found)
+
+
+def _count_unsorted(
+    read: Callable[[np.ndarray], np.ndarray], weights: np.ndarray | None, n: int, edges: np.ndarray
+) -> Histogram:
+    def count(start: int) -> Histogram:
+        index = np.arange(start, min(start + HELD_VALUES // 2, n))
+        own = None if weights is None else weights[index]
+        return _count(_sorted_tiles(read(index).ravel(), own, len(edges)), edges)
+
+    return reduce(operator.add, map(count, range(0, n, HELD_VALUES // 2)))
+
+
+def _count_block(edges: np.ndarray, block: Block, first: int) -> tuple[Histogram]:
+    return (_count_unsorted(block.take, block.weights, block.n, edges),)
+
+
+def _bins(values: np.ndarray, weights: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+    if len(values) > HELD_VALUES:
+        return binned(partial(_count_unsorted, values.__getitem__, weights, len(values)), k)
+    return binned(partial(_count, _sorted_tiles(values, weights, bins_for(k))), k)

@@ -1,0 +1,235 @@
+"""The least-squares partition of sorted values into k runs, for many problems at once.
+
+A run's inertia is a Monge function of its two ends (Wu, "Optimal quantization by matrix
+searching", 1991). So the inertia of a partition is submodular in its cuts, and a partition is
+optimal once it gains nothing from moving each cut up, at most as far as the next cut, nor from
+moving each down likewise. A step finds the best such move by dynamic programming. Its windows do
+not overlap, so it has n states where the textbook program has n k.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+EPSILON = float(np.finfo(np.float64).eps)
+# Growing a partition takes k - 1 steps, and descent from a guess takes at least four.
+MOST_GROWN = 6
+# A layer of one problem is searched whole up to this many pairs, which saves NumPy calls.
+DENSE_PAIRS = 2**16
+# Otherwise each level of the search takes enough rows to make about this many.
+LEVEL_PAIRS = 2**13
+LEAST_RADIX = 4
+# Below this mean length of a group, `ufunc.at` is quicker than `reduceat`.
+SHORT_GROUP = 10
+
+
+class Runs(NamedTuple):
+    """Runs of values, each with a slot before every value and one after the last."""
+
+    sizes: np.ndarray  # in slots
+    starts: np.ndarray  # each run's first slot
+    weights: np.ndarray
+    means: np.ndarray
+    inertias: np.ndarray
+    shares: np.ndarray  # by slot: the value before it, as a share of its run's weight
+    deviations: np.ndarray  # by slot: that value less its run's mean
+
+
+def runs_between(values: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> Runs:
+    """`cuts` has shape (runs + 1, problems) and indexes `values`. Runs are in that order."""
+    firsts, sizes = cuts[:-1].ravel(), np.diff(cuts, axis=0).ravel() + 1
+    starts = np.cumsum(sizes) - sizes
+    run = np.arange(len(sizes)).repeat(sizes)
+    index = np.arange(len(run)) + (firsts - starts - 1).take(run)
+    shares, deviations = weights.take(index), values.take(index)
+    shares[starts] = 0
+    totals = np.add.reduceat(shares, starts)
+    shares /= np.where(totals > 0, totals, 1).take(run)
+    anchors = values.take(firsts + (sizes - 1) // 2, mode="clip")
+    deviations -= anchors.take(run)
+    offsets = np.add.reduceat(shares * deviations, starts)
+    deviations -= offsets.take(run)
+    inertias = np.add.reduceat(shares * deviations * deviations, starts) * totals
+    return Runs(sizes, starts, totals, anchors + offsets, inertias, shares, deviations)
+
+
+class _Parts(NamedTuple):
+    """By slot, the part of its run that lies to one side."""
+
+    means: np.ndarray
+    inverse_weights: np.ndarray
+
+    def merge_costs(self, own: Any, others: "_Parts", theirs: Any) -> np.ndarray:
+        """Ward's cost of joining each of these parts to one of `others`."""
+        costs = self.means[own] - others.means[theirs]
+        costs *= costs
+        costs /= self.inverse_weights[own] + others.inverse_weights[theirs]
+        return costs
+
+
+def _split(runs: Runs) -> tuple[_Parts, _Parts, np.ndarray]:
+    """For a cut at each slot: the part before it, the part after it, and their inertia.
+
+    Each run is scaled to weight 1 and variance 1 for the running sums, and they return to zero
+    between runs. So no run loses precision to a far or a heavy one.
+    """
+    sizes, starts = runs.sizes, runs.starts
+    ends, run = starts + sizes - 1, np.arange(len(sizes)).repeat(sizes)
+    weights = np.where(runs.weights > 0, runs.weights, 1)
+    scales = np.sqrt(runs.inertias / weights)
+    scale, moments = scales.take(run), runs.shares * runs.deviations
+    moments /= np.where(scales > 0, scales, 1).take(run)
+    before = runs.shares.copy()
+    before[starts[1:]] = -1.0 * (sizes[:-1] > 1)
+    for sums in before, moments:
+        np.cumsum(sums, out=sums)
+        sums -= sums.take(starts).take(run)
+    moments[ends] = 0
+    np.maximum(before, EPSILON, out=before)
+    after = np.maximum(1 - before, EPSILON)
+    np.reciprocal(before, out=before)
+    np.reciprocal(after, out=after)
+    inertias = np.maximum(1 - moments * moments * before * after, 0) * runs.inertias.take(run)
+    moments *= scale
+    means, inverse = runs.means.take(run), (1 / weights).take(run)
+    heads = _Parts(means + moments * before, before * inverse)
+    tails = _Parts(means - moments * after, after * inverse)
+    heads.inverse_weights[starts] = tails.inverse_weights[ends] = np.inf
+    return heads, tails, inertias
+
+
+def _dense_layer(
+    heads: _Parts, tails: _Parts, totals: np.ndarray, choices: np.ndarray, rows: slice, own: slice
+) -> None:
+    costs = heads.merge_costs((rows, None), tails, own)
+    costs += totals[own]
+    choices[rows] = best = costs.argmin(axis=1)
+    totals[rows] += costs[np.arange(len(best)), best]
+
+
+def _monotone_layer(
+    heads: _Parts, tails: _Parts, totals: np.ndarray, choices: np.ndarray, windows: np.ndarray
+) -> None:
+    """Gives each slot of a window (a row) its best cut in the window before (a column).
+
+    `windows` holds the first and last row and the first and last column, for each problem. The
+    best column never falls as the row rises, so a few rows bound the search for those between.
+    """
+    first_rows, last_rows, lows, highs = windows
+    origins, longest = lows, int((last_rows - first_rows).max()) + 1
+    mask = (1 << int((highs - lows).max()).bit_length()) - 1
+    radix = max(LEAST_RADIX, LEVEL_PAIRS // int((highs - lows + 1).sum()))
+    levels = max(1, round(np.log(longest + 1) / np.log(radix)))
+    radix = int(longest ** (1 / levels) + 1e-9) + 1
+    steps, base = np.arange(radix)[:, None], first_rows[0]
+    best = np.empty(last_rows[-1] + 1 - base, np.int64)
+    layer = slice(base, base + len(best))
+    for level in reversed(range(levels)):
+        stride, counts = radix**level, np.maximum(highs - lows, 0) + 1
+        rows = np.minimum(first_rows + (steps[1:] * stride - 1), last_rows)
+        starts, group = np.cumsum(counts) - counts, np.arange(len(counts)).repeat(counts)
+        columns = np.arange(len(group)) + (lows - starts).take(group)
+        costs, inverses = (line.take(rows).take(group, axis=1) for line in heads)
+        costs -= tails.means.take(columns)
+        costs *= costs
+        inverses += tails.inverse_weights.take(columns)
+        costs /= inverses
+        costs += totals.take(columns)
+        # Costs order as their bits do, so with the column in the last bits a minimum gives both.
+        keys = costs.view(np.int64)
+        keys &= ~mask
+        keys |= columns - origins.take(group)
+        if len(group) < SHORT_GROUP * len(counts):
+            found = keys.take(starts, axis=1)
+            for lowest, line in zip(found, keys, strict=True):
+                np.minimum.at(lowest, group, line)
+        else:
+            found = np.minimum.reduceat(keys, starts, axis=1)
+        best[rows - base] = found
+        if level:
+            bounds = np.vstack([lows, (found & mask) + origins, highs]).ravel()
+            firsts = first_rows + steps * stride
+            children = np.flatnonzero(firsts <= last_rows)
+            parents = children % len(counts)
+            first_rows, origins = firsts.take(children), origins.take(parents)
+            lows, highs = bounds.take(children), bounds.take(children + len(counts))
+            last_rows = np.minimum(last_rows.take(parents), first_rows + stride - 1)
+    choices[layer] = best & mask
+    totals[layer] += best.view(np.float64)
+
+
+def _step(
+    values: np.ndarray, weights: np.ndarray, cuts: np.ndarray, windows: range
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best partition with one cut in each run numbered in `windows`, which may leave out the
+    first run and the last. Also the share of the inertia that it saves."""
+    count, runs = cuts.shape[1], runs_between(values, weights, cuts)
+    heads, tails, totals = _split(runs)
+    starts, sizes = runs.starts.reshape(-1, count), runs.sizes.reshape(-1, count)
+    ends, inertias = starts + sizes - 1, runs.inertias.reshape(-1, count)
+    first, last = windows[0], windows[-1]
+    opening, closing = (slice(starts[run, 0], ends[run, -1] + 1) for run in (first, last))
+    if first:
+        totals[opening] += heads.merge_costs(opening, tails, starts[0].repeat(sizes[first]))
+        totals[opening] += inertias[0].repeat(sizes[first])
+    if last < len(sizes) - 1:
+        totals[closing] += tails.merge_costs(closing, heads, ends[-1].repeat(sizes[last]))
+        totals[closing] += inertias[-1].repeat(sizes[last])
+
+    choices, edges = np.empty(len(totals), np.intp), [*starts[:, 0].tolist(), len(totals)]
+    for run in windows[1:]:
+        low, middle, high = edges[run - 1 : run + 2]
+        if count == 1 and (middle - low) * (high - middle) <= DENSE_PAIRS:
+            _dense_layer(heads, tails, totals, choices, slice(middle, high), slice(low, middle))
+        else:
+            bounds = np.array([starts[run], ends[run], starts[run - 1], ends[run - 1]])
+            _monotone_layer(heads, tails, totals, choices, bounds)
+
+    lowest = np.minimum.reduceat(totals[closing], starts[last] - closing.start)
+    hits = np.flatnonzero(totals[closing] == lowest.repeat(sizes[last])) + closing.start
+    moves = [hits[hits.searchsorted(starts[last])] - starts[last]]
+    for run in reversed(windows[1:]):
+        moves.append(choices.take(starts[run] + moves[-1]))
+    moved = np.vstack([cuts[0], cuts[first : last + 1] + moves[::-1], cuts[-1]])
+    return moved, 1 - lowest / np.maximum(inertias.sum(axis=0), np.finfo(np.float64).tiny)
+
+
+def guessed_cuts(values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int) -> np.ndarray:
+    """Cuts that follow the cube root of the density, as the best do for many values (Panter and
+    Dite, 1951). No gap, however wide, can use more than one."""
+    firsts, sizes = ends[:-1], np.diff(ends)
+    demand = np.cbrt(np.square(np.diff(values, prepend=0)) * (weights + np.roll(weights, 1)))
+    demand += np.finfo(np.float64).tiny
+    demand[firsts] = 0
+    for _ in range(32):
+        demand *= (k / np.add.reduceat(demand, firsts)).repeat(sizes)
+        if demand.max() < 1.05:
+            break
+        np.minimum(demand, 1, out=demand)
+    cuts = np.cumsum(demand).searchsorted(np.arange(k + 1)[:, None] + k * np.arange(len(sizes)))
+    cuts[0], cuts[-1] = firsts, ends[1:]
+    return cuts
+
+
+def optimal_cuts(
+    values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int, tolerance: float
+) -> np.ndarray:
+    """Shape (k + 1, problems): where each cluster starts in `values`, then the problem's end.
+
+    Problem i has more than k rising values, from `ends[i]` to `ends[i + 1]`, of positive weight.
+    Descent ends when a step saves less than `tolerance` of the inertia.
+    """
+    if k <= MOST_GROWN:  # the best cuts for one more cluster interleave with the last ones
+        cuts = np.array([ends[:-1], ends[1:]])
+        for count in range(1, k):
+            cuts = _step(values, weights, cuts, range(count))[0]
+        return cuts
+    cuts = guessed_cuts(values, weights, ends, k)
+    for windows in range(1, k), range(k - 1):
+        active = np.arange(cuts.shape[1])
+        while len(active):
+            moved, savings = _step(values, weights, cuts[:, active], windows)
+            has_moved = (moved != cuts[:, active]).any(axis=0)
+            cuts[:, active] = moved
+            active = active[has_moved & (savings > tolerance)]
+    return cuts
