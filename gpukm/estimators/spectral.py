@@ -19,6 +19,7 @@ class SpectralClustering(Clusterer):
     """Clusters of any shape: k-means on the eigenvectors of the nearest-neighbour graph.
 
     The neighbours and the k-means run on `device`; SciPy finds the eigenvectors on the host.
+    Equal rows always get the same label.
 
     Parameters
     ----------
@@ -97,14 +98,24 @@ class SpectralClustering(Clusterer):
             raise ValueError(f"n_samples={n} should be >= n_clusters={k} and n_neighbors={count}.")
 
         with self._resident(matrix, None, "euclidean") as rows:
-            graph = spectral.neighbor_graph(rows, count)
+            copies = spectral.copies_of(rows)
+            distinct = rows if len(copies.firsts) == n else rows.subset(copies.firsts, None)
+            affinities = spectral.neighbor_graph(distinct, copies, count)
+            graph = spectral.contracted(affinities, copies)
             piece_count, pieces = spectral.pieces_of(graph)
-            if piece_count >= k:
-                labels = spectral.merged_pieces(rows, pieces, k)
+            if distinct.n <= k:
+                labels = np.arange(distinct.n, dtype=np.int32)
+            elif piece_count >= k:
+                labels = spectral.merged_pieces(distinct, pieces, copies.sizes, k)
             else:
                 points = spectral.embedding(graph, pieces, size, tolerance, rng)
+                weights = None if distinct is rows else copies.sizes
                 model = KMeans(k, n_init=n_init, random_state=rng, device=rows.device)
-                labels = model.fit(points.astype(np.float32)).labels_
+                labels = model.fit(points.astype(np.float32), sample_weight=weights).labels_
+        if distinct.n < k:
+            warnings.warn(
+                f"X has only {distinct.n:,} distinct rows, fewer than n_clusters={k}.", stacklevel=2
+            )
         if piece_count > k:
             warnings.warn(
                 f"The neighbour graph is in {piece_count:,} pieces, so the {k} largest became the "
@@ -112,7 +123,9 @@ class SpectralClustering(Clusterer):
                 stacklevel=2,
             )
         self._check_columns(X, matrix, reset=True)
-        self.labels_, self.affinity_matrix_, self.device_ = labels, graph, rows.device
+        self.labels_ = labels[copies.groups]
+        self.affinity_matrix_ = affinities
+        self.device_ = rows.device
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
