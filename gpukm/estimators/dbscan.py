@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.metric import metric_named, takes_sparse
-from gpukm.cluster.dbscan import dbscan
+from gpukm.backends.metric import ALIASES, METRICS, metric_named, takes_sparse
+from gpukm.cluster.dbscan import dbscan, haversine_dbscan
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.dataset import stored_rows
 from gpukm.datasets.parameters import check_amount, check_choice, check_count
@@ -23,14 +23,16 @@ class DBSCAN(Clusterer):
     min_samples : int, default=5
         A row is core if its neighbours, itself included, have this much weight. No weight may be
         negative.
-    metric : "euclidean", "manhattan", "cosine", "correlation" or "minkowski", default="euclidean"
+    metric : str, default="euclidean"
+        Or "manhattan", "cosine", "correlation", "minkowski" or "haversine". The last takes rows of
+        latitude and longitude, and both they and `eps` are in radians.
     p : None, 1 or 2
         The power for "minkowski".
     metric_params : None
     algorithm, leaf_size, n_jobs : ignored
         Accepted for scikit-learn's sake; they never change its result.
     device : str
-        As for `KMeans`.
+        As for `KMeans`. Rows of up to three columns are clustered on the host.
 
     Attributes
     ----------
@@ -82,10 +84,13 @@ class DBSCAN(Clusterer):
             raise ValueError("metric_params is not supported.")
         if self.metric == "minkowski" and self.p not in (None, 1, 2):
             raise ValueError(f"p must be 1 or 2, not {self.p!r}.")
-        metric = metric_named(f"l{int(self.p or 2)}" if self.metric == "minkowski" else self.metric)
+        names = {"minkowski": "l1" if self.p == 1 else "l2", "haversine": "euclidean"}
+        check_choice("metric", self.metric, [*(own.name for own in METRICS), *ALIASES, *names])
+        metric = metric_named(names.get(self.metric, self.metric))
+        method = haversine_dbscan if self.metric == "haversine" else dbscan
         matrix = as_matrix(X)
         with self._resident(matrix, sample_weight, metric) as rows:
-            labels, is_core = dbscan(rows, eps, min_samples)
+            labels, is_core = method(rows, eps, min_samples)
         self._check_columns(X, matrix, reset=True)
         self.labels_, self.device_ = labels, rows.device
         self.core_sample_indices_ = np.flatnonzero(is_core)

@@ -71,7 +71,7 @@ def optimal_centers_of(rows: Rows, k: int) -> np.ndarray:
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:
-    """Each problem's weights with 1 as the largest, and none so small that its inverse overflows."""
+    """Each problem's weights with 1 as the largest, and none too small to invert."""
     largest = weights.max(axis=1, keepdims=True).astype(np.float64)
     scaled = np.divide(weights, largest, out=np.ones(weights.shape), where=largest > 0)
     return np.maximum(scaled, 1e-250, out=scaled, where=scaled > 0)
@@ -89,7 +89,9 @@ def _sorted(values: np.ndarray, weights: np.ndarray | None) -> Sorted:
     return values.take(order).astype(np.float64, copy=False), weights.take(order)
 
 
-def _distinct(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
+def _distinct(
+    values: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each problem's distinct values of positive weight, their weights, and where each ends."""
     values, weights = _sorted(values, weights)
     ends = np.arange(0, values.size + 1, values.shape[1])
@@ -142,8 +144,11 @@ def _sorted_tiles(values: np.ndarray, weights: np.ndarray | None, bins: int) -> 
 
 
 def _count(tiles: list[Sorted], edges: np.ndarray) -> Histogram:
-    found = map_tiles(lambda tile: Histogram.of(*tiles[tile.start], edges), len(tiles), 1)
-    return reduce(operator.add, found)
+    def count(tile: slice) -> Histogram:
+        values, weights = tiles[tile.start]
+        return Histogram.of(values, weights, edges)
+
+    return reduce(operator.add, map_tiles(count, len(tiles), 1))
 
 
 def _count_unsorted(
