@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, settings
 from gpukm.backends.cuda import plan, probe, sources
 from gpukm.backends.numpy import pruning
 from gpukm.cli import main
-from gpukm.kmeans import auto
 from tests import emulator
+from tests.helpers import tune
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -106,8 +106,7 @@ def cuda(request):
 def stage(request, monkeypatch):
     """Sends even a small default fit through the mini-batch stage, every other time."""
     if request.param == "mini-batch":
-        monkeypatch.setattr(auto, "CHEAP_WORK", 0)
-        monkeypatch.setattr(auto, "AFFORDABLE_WORK", 0)
+        tune(monkeypatch, cheap_work=0, affordable_work=0)
     return request.param
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import gpukm
+from gpukm.kmeans.tuning import TUNING
 from tests import reference
 from tests.data import blobs
 
@@ -79,3 +80,10 @@ def peak_bytes(call):
 def with_centers(centers, device, **parameters):
     """A model that predicts from exactly these centres."""
     return gpukm.KMeans.from_centers(centers, device=device, **parameters)
+
+
+def tune(monkeypatch, **numbers):
+    """Changes the schedule's numbers for one test."""
+    for name, value in numbers.items():
+        assert name in vars(TUNING)
+        monkeypatch.setitem(vars(TUNING), name, value)

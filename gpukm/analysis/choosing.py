@@ -15,12 +15,11 @@ from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.datasets.placement import placed_rows
-from gpukm.kmeans import local_search
-from gpukm.kmeans.batched import fit_stacked
-from gpukm.kmeans.fit import Settings, fit, trainable
+from gpukm.kmeans.fit import Settings, fit, fit_stack, trainable
 from gpukm.kmeans.lloyd import Lloyd
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.sampling import coreset
+from gpukm.kmeans.tuning import TUNING
 
 MOST_KS = 1000
 LEAST_MEAN_SIZE = 4  # most measures flatter clusters of one or two rows
@@ -132,7 +131,7 @@ class _Trials:
         )[0]
         self.sample = np.sort(rng.choice(rows.n, size, replace=False))
         points = rows.take(self.sample)
-        self.origin, self.scale = points.mean(axis=0), rows.spread().scale
+        self.origin, self.scale = points.mean(axis=0), rows.moments().scale
         points = (points - self.origin) * self.scale
         if not points.any():
             raise ValueError(
@@ -144,7 +143,12 @@ class _Trials:
         self.noise = rows.backend.load(noise.astype(np.float32), None, EUCLIDEAN)
 
     def _fits(self, rows: Block, count: int, k: int, effort: float) -> Any:
-        return fit_stacked(rows, count, k, None, 100, effort, self.rng)
+        return fit_stack(
+            rows.subset(None, None, count),
+            Settings(k, max_iter=100, tol=0, effort=effort),
+            self.rng,
+            count,
+        )
 
     def measure(self, k: int) -> list[float]:
         """The inertia, and then `MEASURES`."""
@@ -155,7 +159,7 @@ class _Trials:
         if not is_whole:
             lloyd = Lloyd(self.training, Monitor())
             result = lloyd.run(
-                found.centers, FINISHING_ITERATIONS, 0, local_search.STRIDE, FINISHING_GAIN
+                found.centers, FINISHING_ITERATIONS, 0, TUNING.relaxation, FINISHING_GAIN
             )
             labels = rows.backend.to_host(result.labels)
         labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
@@ -166,10 +170,11 @@ class _Trials:
         pairs = itertools.combinations(repeats.labels, 2)
         stability = float(np.mean([scores.adjusted_rand_index(*pair) for pair in pairs]))
         own = min(
-            repeats.inertias.min(), self.points.label((scatter.means - self.origin) * self.scale)[1]
+            repeats.inertias.min(),
+            self.points.label((scatter.means - self.origin) * self.scale)[1][:, 0].sum(),
         )
         expected = np.log(self._fits(self.noise, self.references, k, REFERENCE_EFFORT).inertias)
-        gap = expected.mean() - np.log(max(own, 1e-12 * self.points.spread().scatter))
+        gap = expected.mean() - np.log(max(own, 1e-12 * self.points.moments().scatter))
         gap_error = expected.std() * (1 + 1 / self.references) ** 0.5
         if not labels.any():
             return [inertia, np.nan, np.nan, np.nan, gap, gap_error, np.nan]

@@ -1,199 +1,44 @@
-"""What a backend offers to the algorithms.
+"""What a backend offers: the abstract methods of `Backend`, `Block` and `CenterTable`.
 
-Centres, row numbers and random draws cross this boundary as NumPy arrays. Anything with one entry
-per row stays in the backend's own array type until `Backend.to_host` fetches it.
+Algorithms own all state, and arrays stay where they were computed until `Backend.to_host` fetches
+them. Wherever a backend array is taken, a NumPy array will do.
+
+Rows may be a stack of several problems of equal length, one after another. Their centres are
+stacked in the same way, and a label is an index into that stack. A single fit is a stack of one.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpukm.backends.metric import Metric
 from gpukm.backends.ranges import PairTiles, Reaches
-from gpukm.backends.stack import Stack
-
-BackendArray = Any
+from gpukm.backends.state import (
+    BackendArray,
+    Batches,
+    Controls,
+    Groups,
+    Moments,
+    Progress,
+    Prospects,
+    Record,
+    Scatter,
+    Start,
+)
 
 # Squares of values up to this size, times weights and row counts, stay finite in float64.
 LARGEST_VALUE = 1e100
+# A split is judged on this many rows, along an axis from this many steps of the power method.
+SPLIT_ROWS = 128
 POWER_STEPS = 3
+# The two-level search puts group g in bucket g % PROBES, and searches the best group of each.
+PROBES = 8
 
 
-@dataclass(frozen=True)
-class Spread:
-    """The unweighted mean of each column, and the mean of the columns' variances."""
-
-    mean: np.ndarray
-    variance: float
-
-    @property
-    def scatter(self) -> float:
-        """The mean squared distance from the mean."""
-        return self.variance * len(self.mean)
-
-    @property
-    def scale(self) -> float:
-        """A power of two that brings distances from the mean to about 1."""
-        return 2.0 ** -max(math.frexp(self.scatter)[1] // 2, -400)
-
-
-class LloydStep(NamedTuple):
-    """One update of the centres."""
-
-    shift: float  # the squared distances that the centres moved, summed
-    explained: float  # how far the inertia is below that of one centre at `Spread.mean`
-
-
-class LloydRun(Protocol):
-    """Centres, labels and sums that stay on the backend from one iteration to the next.
-
-    Steps are queued. The queue halts, skipping later steps, when the centres shift by no more than
-    the tolerance or a cluster has no weight; `report` is the only call that waits.
-    """
-
-    def assign(self) -> None:
-        """Queue labelling the rows and summing them by label."""
-
-    def update(self) -> None:
-        """Queue moving each centre to its cluster's mean."""
-
-    def report(self) -> tuple[list[LloydStep], bool]:
-        """The updates since the last report, and whether an empty cluster stopped the next."""
-
-    def centers(self) -> np.ndarray: ...
-
-    def sums(self) -> np.ndarray:
-        """Shape (k, d + 1): each cluster's weighted sum, then its weight."""
-
-    def resume(self, sums: np.ndarray) -> None:
-        """Run the update that an empty cluster stopped, from these sums."""
-
-    def finish(self, centers: np.ndarray) -> tuple[BackendArray, float]:
-        """As `Rows.label`, reusing what the run knows of the labels."""
-
-
-class Potential(Protocol):
-    """Each row's squared distance to its nearest seed (D²), and the prefix sum of weight x D².
-
-    Before the first seed, rows are drawn by weight alone.
-    """
-
-    def lower(self, seeds: np.ndarray) -> float:
-        """Take in the rows numbered `seeds`, and return the new total."""
-
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Row numbers, and their D², at these fractions of the prefix sum."""
-
-    def choose(
-        self,
-        proposals: np.ndarray,
-        thresholds: np.ndarray,
-        wanted: int,
-        trials: int,
-        witnesses: np.ndarray,
-        witness_weights: np.ndarray,
-    ) -> np.ndarray:
-        """Pick up to `wanted` seeds from `proposals`, in order, and return their row numbers.
-
-        A proposal is accepted if its D², counting the seeds picked so far, is above its threshold.
-        Of each `trials` accepted, the seed is the one that most lowers the witnesses' weighted D².
-        """
-
-
-@dataclass(frozen=True)
-class Batches:
-    """Deals the rows into `count` batches, so that rows in any order are spread over all of them.
-
-    Each run of `count` adjacent rows gives one row to each batch, starting at a random place. The
-    last run wraps around to the first rows.
-    """
-
-    count: int
-    offsets: np.ndarray
-
-    def rows(self, step: int, n: int) -> np.ndarray:
-        index = np.arange(len(self.offsets)) * self.count + (self.offsets + step) % self.count
-        index[-1] %= n
-        return index
-
-
-class Usage(NamedTuple):
-    """Weighted totals over the rows that were last labelled with each cluster."""
-
-    error: np.ndarray
-    utility: np.ndarray  # how much the error would rise if they went to their second choice
-    weight: np.ndarray
-
-
-class Start(NamedTuple):
-    """What a trainer starts from."""
-
-    centers: np.ndarray
-    masses: np.ndarray  # the weight behind each centre
-    worths: np.ndarray  # how many rows each centre counts as having seen
-    batches: Any  # Batches
-    joining: float
-    tightness: float  # inertia over total scatter, which tells a backend what precision will do
-
-
-class Trainer(Protocol):
-    """Centres that follow decaying sums, one batch at a time. Its labels are approximate.
-
-    A centre that has seen the equal of m rows scores m / (m + joining) times its distance. With
-    `joining` at 1 this is Hartigan's cost of joining, which keeps small clusters from starving.
-    """
-
-    can_group: bool  # whether `use_groups` is on offer
-
-    def label(self, step: int) -> None:
-        """Queue labelling this step's batch."""
-
-    def absorb(self, decay: float) -> None:
-        """Queue scaling every sum by `decay`, and adding the batch just labelled."""
-
-    def batch_errors(self, first_step: int, count: int) -> np.ndarray:
-        """The weighted error of each of these batches when it was last labelled."""
-
-    def usage(self) -> Usage: ...
-
-    def sample(
-        self, clusters: np.ndarray, size: int, phase: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows of each cluster, as of `usage`, with weights that make them stand for all its rows.
-
-        Both have shape (clusters, size); unused places have weight 0. A larger cluster is sampled
-        systematically from `phase`, half by weight and half by error.
-        """
-
-    def restart(
-        self, clusters: np.ndarray, members: np.ndarray, weights: np.ndarray, masses: np.ndarray
-    ) -> None:
-        """Move each cluster to the weighted mean of its `members`, and unlabel its rows."""
-
-    def masses(self) -> np.ndarray:
-        """The decayed weight behind each centre."""
-
-    def center_rows(self) -> "Block":
-        """The centres as Euclidean rows, valid until they next move."""
-
-    def use_groups(self, leaders: np.ndarray, groups: np.ndarray) -> None:
-        """From now on, score only the centres in the groups whose leaders are nearest to a row."""
-
-    def settled_centers(self) -> np.ndarray:
-        """For each cluster, the mean of the rows that were last labelled with it."""
-
-    def centers(self) -> np.ndarray: ...
-
-
-class ResidentTrainer(Trainer, Protocol):
-    def last_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's last label and error, on the host."""
-
-
-class Rows(Protocol):
+class Rows(ABC):
     """Weighted rows as the metric sees them, wherever they are. Distances are squared Euclidean."""
 
     backend: "Backend"
@@ -203,85 +48,120 @@ class Rows(Protocol):
     metric: Metric
     center_dtype: np.dtype
     weights: np.ndarray | None
-    placement: str  # "resident", "streamed" or "distributed"
-    sample_limit: int  # the most rows that a sample should gather in one place
+    problems = 1
+    placement = "resident"  # or "streamed", or "distributed"
+    sample_limit = 2**62  # the most rows that a sample should gather in one place
+    record_limit = 2**62  # the most rows whose scores training may keep
 
     @property
     def device(self) -> str:
         """Where the work runs."""
+        return self.backend.name
 
-    def map_reduce(self, task: Callable[["Block", int], Any]) -> Any:
-        """Run `task` on each block and its first row's number, and add the tuples it returns."""
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None
 
-    def zero_norm(self) -> np.ndarray:
-        """The numbers of the rows that cosine or correlation cannot scale to length 1."""
+    @property
+    def length(self) -> int:
+        """The rows in each problem."""
+        return self.n // self.problems
 
-    def reweighted(self, weights: np.ndarray) -> "Rows":
-        """The same rows, sharing their memory, with other weights."""
+    def map_reduce(self: Any, task: Callable[["Block", int], Any]) -> Any:
+        """Run `task` on each block and its first row's index, and add the tuples it returns."""
+        return task(self, 0)
 
-    def spread(self) -> Spread: ...
+    def whole(self: Any) -> "Block":
+        return self
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
-        """These rows on the host, in float64."""
-
-    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "Block": ...
-
-    def whole(self) -> "Block": ...
+    def gathered(self: Any, sets: BackendArray) -> Iterator[tuple["Block", BackendArray, slice]]:
+        """For some of these sets of rows at a time: a block, their indices in it, and which."""
+        yield self, sets, slice(0, len(sets))
 
     def batch_count(self, wanted: int) -> int:
         """How many batches a pass should have, given that `wanted` would suit the algorithm."""
+        return max(wanted, -(-self.length // self.backend.batch_rows(self.width)))
 
-    def nearest(self, centers: np.ndarray) -> BackendArray:
+    def reweighted(self, weights: np.ndarray) -> "Rows":
+        """The same rows, sharing their memory, with other weights."""
+        return self.subset(None, weights, self.problems)
+
+    def take(self, indices: BackendArray) -> np.ndarray:
+        """These rows on the host, in float64."""
+        return self.backend.to_host(self.subset(indices, None).as_centers(None, np.float64))
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        if not self.is_weighted and self.problems == 1:
+            moments = self.moments()
+            totals = np.array([moments.scatter * self.n])
+            return Scatter(moments.mean[None], np.array([self.n]), totals, {})
+        (sums,) = self.map_reduce(_problem_sums)
+        means = sums[:, :-1] / sums[:, -1:]
+        totals, blocks = self.map_reduce(partial(_problem_scatter, means))
+        return Scatter(means, sums[:, -1], totals, dict(blocks))
+
+    @abstractmethod
+    def moments(self) -> Moments: ...
+
+    @abstractmethod
+    def zero_norm(self) -> np.ndarray:
+        """The indices of the rows that cosine or correlation cannot scale to length 1."""
+
+    @abstractmethod
+    def subset(self, indices: BackendArray, weights: BackendArray, problems: int = 1) -> "Block":
+        """A copy of these rows, or all of them without a copy. Either argument may be None."""
+
+    @abstractmethod
+    def nearest(self, centers: BackendArray) -> BackendArray:
         """Exact int32 labels."""
 
-    def label(self, centers: np.ndarray) -> tuple[BackendArray, float]:
-        """As `nearest`, and the weighted sum of the distances."""
-
+    @abstractmethod
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> BackendArray:
         """Shape (n, k), as users see it: Euclidean, or one minus the cosine."""
 
-    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        """Where each set of rows lies along its own longest axis. All shapes are (sets, size).
+    @abstractmethod
+    def sums(
+        self, labels: BackendArray, k: int, listed: BackendArray = None, values: BackendArray = None
+    ) -> BackendArray:
+        """Shape (k, d + 1): each cluster's weighted float64 sum, then its weight.
 
-        The axis comes from `POWER_STEPS` steps of the power method, starting from `guess`.
+        `labels` may follow `listed` rows in place of all. With `values`, one for each row, those
+        are summed in place of the rows.
         """
 
-    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> LloydRun:
-        """Each update moves a centre `stride` times the way to its mean."""
+    def label(self: Any, centers: BackendArray) -> tuple[BackendArray, np.ndarray]:
+        """As `nearest`, and on the host each cluster's weighted error and weight."""
+        labels = self.nearest(centers)
+        return labels, self.totals(centers, labels)
 
-    def start_training(self, start: Start) -> Trainer: ...
 
-
-class Block(Rows, Protocol):
+class Block(Rows):
     """Rows that are all in one backend's memory."""
 
-    def close(self) -> None:
-        """Let go of the rows' memory."""
+    pair_tile: int  # how many rows, and how many centres, suit one call of `range_search`
 
-    def first_bad_row(self) -> int | None:
-        """The first row with a NaN or a value beyond `LARGEST_VALUE`."""
+    @abstractmethod
+    def as_centers(self, indices: BackendArray = None, dtype: Any = None) -> BackendArray:
+        """These rows or all, dense, by default in a float type that holds them exactly."""
 
-    def residuals(self, centers: np.ndarray, labels: BackendArray) -> BackendArray:
-        """Each row's float64 distance to the centre that its label names."""
+    @abstractmethod
+    def residuals(
+        self, centers: BackendArray, labels: BackendArray, earlier: BackendArray = None
+    ) -> BackendArray:
+        """Each row's float64 distance to its centre. `earlier` ones are lowered in place."""
 
-    def total(self, values: BackendArray) -> float:
-        """The weighted sum of one float64 value per row."""
-
-    def sums(self, labels: BackendArray, k: int) -> np.ndarray:
-        """As `LloydRun.sums`."""
-
-    def as_centers(self, indices: np.ndarray) -> BackendArray:
-        """These rows, in a form that the next two methods take in place of host centres."""
-
+    @abstractmethod
     def range_search(
         self, centers: Any, reaches: Reaches, most: int, only: PairTiles | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Row and centre numbers of all pairs within reach, which may differ by centre or pair.
+        """Row and centre indices of all pairs within reach: one for all, a centre, or a pair.
 
         `only` names the pairs to compare; it takes dense rows, one reach, and a squared metric.
         It may give None instead, if more than `most` pairs are within reach or nearly so.
         """
 
+    @abstractmethod
     def top_k(
         self, centers: Any, count: int, offsets: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -290,13 +170,11 @@ class Block(Rows, Protocol):
         Both are on the host and in exact order, with ties to the lowest index.
         """
 
-    @property
-    def pair_tile(self) -> int:
-        """How many rows, and how many centres, suit one call of `range_search`."""
-
+    @abstractmethod
     def medians(self, labels: BackendArray, previous: np.ndarray) -> np.ndarray:
         """Each cluster's weighted median. One with no weight keeps its `previous` centre."""
 
+    @abstractmethod
     def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Shape (n, 2): the mean distance to the row's own cluster, and to the nearest other.
 
@@ -304,36 +182,200 @@ class Block(Rows, Protocol):
         them, and no size is 0.
         """
 
-    def start_training(self, start: Start) -> ResidentTrainer: ...
+    @abstractmethod
+    def draw(
+        self, values: BackendArray, fractions: BackendArray, mix: np.ndarray | None = None
+    ) -> tuple[BackendArray, BackendArray]:
+        """The rows at these fractions of the prefix sum of mass, and the weights they stand for.
 
-    def start_seeding(self) -> Potential: ...
+        `fractions` has a row for each problem, or one for all; the results are flat. A row's mass
+        is its weight x its value, or its weight alone if `values` is None. `mix`, of shape
+        (problems, 2), is added to each value and then to each mass that has weight.
+        """
 
-    def stacked(self, count: int) -> Stack:
-        """These dense rows as `count` problems of equal length, one after another."""
+    @abstractmethod
+    def choose_seeds(
+        self,
+        nearest: BackendArray,
+        proposals: BackendArray,
+        uniforms: np.ndarray,
+        wanted: int,
+        trials: int,
+        sample: tuple[BackendArray, BackendArray] | None,
+    ) -> np.ndarray:
+        """Shape (problems, wanted): seeds picked from `proposals` in order, padded with -1.
+
+        A proposal is accepted if its D², counting the seeds picked so far, is above its uniform x
+        its D² in `nearest`. Of each `trials` accepted, the seed is the one that most lowers the
+        weighted D² of `sample`, which is an ascending result of `draw`, or None for all rows. A
+        proposal's own row counts at its true weight, and not by the luck of that draw.
+        """
+
+    def close(self) -> None:
+        """Let go of the rows' memory, if that matters before the block itself goes."""
+
+    def problem_labels(self) -> BackendArray:
+        """Labels that make each problem one cluster."""
+        indices = np.arange(self.problems, dtype=np.int32)
+        return self.backend.from_host(
+            indices.repeat(self.length) if self.problems > 1 else np.broadcast_to(indices, self.n)
+        )
+
+    def totals(self, centers: BackendArray, labels: BackendArray) -> np.ndarray:
+        """The second result of `label`."""
+        distances = self.residuals(centers, labels)
+        return self.backend.to_host(self.sums(labels, len(centers), values=distances))
+
+    # Fast paths. All are optional, and the conformance tests hold each to the plain one.
+
+    def lowered(self, nearest: BackendArray, seeds: np.ndarray) -> BackendArray:
+        """Each row's D² once the rows in `seeds` are seeds too. `nearest` may be overwritten."""
+        centers = self.as_centers(seeds.ravel())
+        return self.residuals(centers, self.nearest(centers), nearest)
+
+    def lloyd_sums(self, centers: np.ndarray) -> "LloydSums | None":
+        return None
+
+    def lloyd_queue(self, centers: BackendArray, controls: Controls) -> "LloydSteps | None":
+        return None
 
 
-class Backend(Protocol):
+def _problem_sums(block: Block, first: int) -> tuple[np.ndarray]:
+    return (block.backend.to_host(block.sums(block.problem_labels(), block.problems)),)
+
+
+def _problem_scatter(means: np.ndarray, block: Block, first: int) -> tuple[np.ndarray, list]:
+    totals = block.totals(means, block.problem_labels())[:, 0]
+    return totals, [(first, totals[0])]
+
+
+class LloydSums(Protocol):
+    """Labels and sums for centres that move a little at a time."""
+
+    def sums(self, centers: np.ndarray, is_running: np.ndarray) -> tuple[np.ndarray, Any]:
+        """As `Rows.sums`, for the running problems at least, and which clusters' have changed."""
+
+    def label(self, centers: np.ndarray) -> tuple[BackendArray, np.ndarray]:
+        """As `Rows.label`."""
+
+
+class LloydSteps(Protocol):
+    """Iterations of Lloyd. `PlainSteps` in kmeans/lloyd.py defines them."""
+
+    centers: BackendArray
+
+    def advance(self, count: int) -> Progress:
+        """Up to `count` iterations. A problem halts once it stops or has an empty cluster."""
+
+    def sums(self) -> np.ndarray: ...
+
+    def resume(self, sums: np.ndarray) -> Progress:
+        """Finish, from these sums, the iterations that an empty cluster halted."""
+
+    def label(self, centers: BackendArray) -> tuple[BackendArray, np.ndarray]:
+        """As `Rows.label`, for the run's own centres once rounded for storing."""
+
+
+class CenterTable(ABC):
+    """Centres in training, packed for approximate scoring, and the tallies of `Start`."""
+
+    tallies: BackendArray
+    centers: BackendArray  # as compared
+    groups: Groups | None = None  # if set, only the centres in a row's best groups are scored
+
+    @abstractmethod
+    def step(
+        self, block: Block, batch: tuple[Batches, int] | None, into: Record, decay: float | None
+    ) -> None:
+        """Score one step's batch, or all of `block`. With a `decay`, also `blend` those rows in.
+
+        The group of a row's earlier label in `into` is always among those searched.
+        """
+
+    @abstractmethod
+    def blend(self, sums: BackendArray, counts: np.ndarray | None, decay: float) -> None:
+        """Scale every tally by `decay`, and add these sums, which are of `counts` rows each."""
+
+    @abstractmethod
+    def weigh_moves(
+        self,
+        rows: Rows,
+        record: Record,
+        donors: np.ndarray,
+        victims: np.ndarray,
+        reaches: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Prospects:
+        """`victims` and their squared `reaches` have a row for each problem.
+
+        A donor with over `SPLIT_ROWS` rows in `record` is sampled systematically, half by weight
+        and half by error.
+        """
+
+    @abstractmethod
+    def restart(self, halves: BackendArray, moves: np.ndarray, record: Record) -> None:
+        """A row of `moves` is an index into `halves`, then the donor and victim that take them.
+
+        They share out the donor's weight, and their rows in `record` lose their labels.
+        """
+
+
+class Backend(ABC):
     name: str  # "cpu" or "cuda:N"
     lookahead: int  # how many iterations are worth queueing between reports
     batch_values: int  # the most rows x columns in a training batch
-    group_size: int  # centres per group in the two-level search
+    stack_values: int  # the most rows x columns in a stack of problems
+    record_rows: int  # how many rows' scores training may always keep
 
+    def batch_rows(self, width: int) -> int:
+        return max(1, self.batch_values // max(width, 16))
+
+    @abstractmethod
     def active(self) -> Any:
         """A context manager that every other call must run inside."""
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: Metric) -> Block: ...
+    @abstractmethod
+    def usable_bytes(self) -> int:
+        """The memory that a fit may take if the caller sets no limit."""
+
+    @abstractmethod
+    def load(
+        self,
+        matrix: Any,
+        weights: np.ndarray | None,
+        metric: Metric,
+        *,
+        check: bool = False,
+        within: Moments | None = None,
+    ) -> Block:
+        """With `check`, a NaN or a value beyond `LARGEST_VALUE` raises `BadRow`.
+
+        `within` describes rows that these are among, or are means of, so they need no measuring.
+        """
+
+    @abstractmethod
+    def center_table(self, rows: Rows, start: Start) -> CenterTable: ...
+
+    @abstractmethod
+    def load_pixels(self, images: list[Any], space: Any) -> Any:
+        """`Pixels` in a `Space`, from uint8 of shape (frames, height, width, channels) each."""
+
+    @abstractmethod
+    def to_host(self, array: BackendArray) -> np.ndarray: ...
+
+    @abstractmethod
+    def from_host(self, array: np.ndarray, into: BackendArray = None) -> BackendArray:
+        """Written `into` an array if one is given. A broadcast scalar fills a new one."""
+
+    def each(self, work: Callable[[int], Any], count: int) -> None:
+        """Call `work` for each of `count` small jobs, in any order."""
+        for index in range(count):
+            work(index)
 
     def stage(
         self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
     ) -> Any:
         """An array for `load`, which `fill` writes on the host. It may run beside other calls."""
-
-    def usable_bytes(self) -> int:
-        """The memory that a fit may take if the caller sets no limit."""
-
-    def load_pixels(self, images: list[Any], space: Any) -> Any:
-        """`Pixels` in a `Space`, from uint8 of shape (frames, height, width, channels) each."""
-
-    def to_host(self, array: BackendArray) -> np.ndarray: ...
-
-    def from_host(self, array: np.ndarray) -> BackendArray: ...
+        block = np.empty(shape, dtype)
+        fill(block)
+        return block

@@ -78,7 +78,7 @@ def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: b
         result = algorithms.fit(rows, settings, rng, monitor, store)
         result = balanced(rows, result, cap, settings.effort, rng, monitor) if cap else result
         result, radii = with_radii(rows, result, factor) if factor else (result, None)
-    if message := algorithms.shortfall(result.labels, k):
+    if message := algorithms.shortfall(result.labels, k, result.found):
         warnings.warn(message, stacklevel=1)
     attributes = {
         "inertia_": result.inertia,

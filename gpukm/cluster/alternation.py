@@ -1,27 +1,59 @@
 """Lloyd's two steps with another rule for the centres, such as medians or modes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpukm.backends.protocol import BackendArray, Block
+from gpukm.backends.protocol import Block, LloydSteps
+from gpukm.backends.state import BackendArray, Controls
 from gpukm.kmeans import seeding
 from gpukm.kmeans.fit import Fitted, Init, trainable
-from gpukm.kmeans.monitor import Monitor, Pass
+from gpukm.kmeans.lloyd import Clustering, Lloyd, PlainSteps
+from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.sampling import uniform_sample
+from gpukm.kmeans.tuning import TUNING
 
 # New centres from rows, their labels, and the centres before, which an empty cluster keeps.
 Rule = Callable[[Block, BackendArray, np.ndarray], np.ndarray]
 
-SAMPLE_ROWS_PER_CLUSTER, FEWEST_SAMPLE_ROWS = 128, 8192
+
+class _RuleSums:
+    """Gives each cluster's new centre as a sum of weight 1, whose mean is itself."""
+
+    def __init__(self, rows: Block, rule: Rule) -> None:
+        self.rows, self.rule = rows, rule
+        self._centers: np.ndarray | None = None
+
+    def label(self, centers: np.ndarray) -> tuple[BackendArray, np.ndarray]:
+        if not np.array_equal(centers, self._centers):  # type: ignore[arg-type]
+            self._centers, self.labelled = centers, self.rows.label(centers)
+        return self.labelled
+
+    def sums(self, centers: np.ndarray, is_running: np.ndarray) -> tuple[np.ndarray, Any]:
+        labels, totals = self.label(centers)
+        return np.column_stack([self.rule(self.rows, labels, centers), totals[:, 1] > 0]), True
 
 
-class _Run(NamedTuple):
-    centers: np.ndarray
-    labels: BackendArray
-    cost: float
-    history: list[Pass]
+class _RuleSteps(PlainSteps):
+    source: _RuleSums
+
+    def inertias_at(self, moved: np.ndarray, sums: np.ndarray, which: np.ndarray) -> np.ndarray:
+        return self.source.label(moved)[1][:, :1].sum(axis=0)
+
+
+class _LloydByRule(Lloyd):
+    rows: Block
+
+    def __init__(self, rows: Block, rule: Rule) -> None:
+        super().__init__(rows, Monitor(rows.metric))
+        self.rule = rule
+
+    def steps(self, centers: BackendArray, controls: Controls) -> LloydSteps:
+        return _RuleSteps(self.rows, centers, controls, _RuleSums(self.rows, self.rule))
+
+    def give_up(self, sums: np.ndarray, labels: np.ndarray, handed: np.ndarray) -> None:
+        """A rule's centre cannot be corrected for a row that leaves; the next iteration will."""
 
 
 def fit_by_rule(
@@ -38,9 +70,10 @@ def fit_by_rule(
 
     Then the starts compete on a sample, and a run ends once it gains under `least_gain`.
     """
-    size, sample = max(SAMPLE_ROWS_PER_CLUSTER * k, FEWEST_SAMPLE_ROWS), rows
+    size, sample = max(TUNING.search_rows_per_cluster * k, TUNING.fewest_search_rows), rows
     if trainable(rows, k).n > 2 * size and isinstance(init, str):
         sample = uniform_sample(rows, size, rng)[0]
+    gain = 0 if sample is rows else least_gain
 
     def start() -> np.ndarray:
         if not isinstance(init, str):
@@ -49,37 +82,13 @@ def fit_by_rule(
             return sample.take(seeding.random_seeds(sample, k, rng))
         return sample.take(seeding.d2_seeds(sample, k, seeding.greedy_trials(k), rng))
 
-    gain = 0 if sample is rows else least_gain
-    runs = (_alternate(sample, start(), rule, max_iter, gain) for _ in range(n_init))
-    best = min(runs, key=lambda run: run.cost)
+    def run(own: Block, centers: np.ndarray) -> tuple[Clustering, Monitor]:
+        lloyd = _LloydByRule(own, rule)
+        return lloyd.run(centers.astype(rows.center_dtype), max_iter, gain=gain), lloyd.monitor
+
+    runs = (run(sample, start()) for _ in range(n_init))
+    best, monitor = min(runs, key=lambda found: found[0].squared_total)
     if sample is not rows:
-        best = _alternate(rows, best.centers, rule, max_iter, gain)
-    return Fitted(best.centers, rows.backend.to_host(best.labels), best.cost, best.history)
-
-
-def _alternate(rows: Block, centers: np.ndarray, rule: Rule, max_iter: int, gain: float) -> _Run:
-    centers, monitor = centers.astype(rows.center_dtype), Monitor(rows.metric)
-    labels, cost = rows.label(centers)
-    for _ in range(max_iter):
-        previous, before = centers, cost
-        centers = _refilled(rows, rule(rows, labels, previous), labels)
-        is_fixed = np.array_equal(centers, previous)
-        if not is_fixed:
-            labels, cost = rows.label(centers)
-        monitor.record("lloyd", cost)
-        if is_fixed or not cost or (gain and before - cost <= gain * cost):
-            break
-    return _Run(centers, labels, cost, monitor.history)
-
-
-def _refilled(rows: Block, centers: np.ndarray, labels: BackendArray) -> np.ndarray:
-    """`centers`, with the rows farthest from theirs in place of those that have no weight."""
-    to_host = rows.backend.to_host
-    empty = np.flatnonzero(np.bincount(to_host(labels), rows.weights, len(centers)) == 0)
-    if len(empty):
-        distances = to_host(rows.residuals(centers, labels))
-        distances *= 1 if rows.weights is None else rows.weights > 0
-        farthest = np.argsort(-distances, stable=True)[: len(empty)]
-        if len(farthest := farthest[distances[farthest] > 0]):
-            centers[empty[: len(farthest)]] = rows.take(farthest)
-    return centers
+        best, monitor = run(rows, best.centers)
+    labels = rows.backend.to_host(best.labels)
+    return Fitted(best.centers, labels, best.squared_total, monitor.history)

@@ -12,8 +12,7 @@ from gpukm.backends.pixels import OPAQUE, Palette, Pools, Space, to_points, to_r
 from gpukm.backends.protocol import Backend
 from gpukm.color.spaces import to_colors
 from gpukm.kmeans import local_search, seeding
-from gpukm.kmeans.lloyd import Lloyd
-from gpukm.kmeans.monitor import Monitor
+from gpukm.kmeans.lloyd import measured
 
 POOLS_PER_ENTRY = 16
 FEWEST_POOLS = 2048
@@ -97,7 +96,7 @@ def _fit(
             problem.points.astype(np.float32, order="C"), problem.weights, EUCLIDEAN
         )
         seeds = rows.take(seeding.d2_seeds(rows, k, 1, rng)).astype(np.float32)
-        found = local_search.search(Lloyd(rows, Monitor()), seeds, 20, 2, rng, 1e-2)
+        found = measured(rows, local_search.search(rows, seeds, 20, 2, rng, 1e-2))
         fits.append((found.centers, backend.to_host(found.labels), found.squared_total))
     return fits
 

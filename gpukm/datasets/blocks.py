@@ -6,33 +6,32 @@ on a backend between tasks, so any task can be run again.
 
 import copy
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.metric import Metric
-from gpukm.backends.protocol import Backend, Batches, Block, Spread
+from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.select import choose_backend
-from gpukm.datasets.block_lloyd import BlockLloyd
-from gpukm.datasets.block_training import BlockTrainer
-from gpukm.datasets.checks import BadRow, check_values
+from gpukm.backends.state import BackendArray, Batches, Moments, Scatter
+from gpukm.errors import BadRow
 
 Parts = tuple[Any, ...]
-Numbers = slice | np.ndarray  # of a block's rows, in the whole
-Work = Callable[[Any, np.ndarray | None, Numbers], Parts]  # takes values, weights and numbers
+Batch = tuple[Batches, int]  # and a step
+# Where a block's rows are: the first one's index, or for a batch, where they start in it and which.
+Where = int | tuple[int, np.ndarray]
+Work = Callable[[Any, np.ndarray | None, Where], Any]  # takes values, weights and where they are
 
-PROJECTED_VALUES = 2**23
+# The most values that a sample of rows in blocks gathers in one place.
+SAMPLE_VALUES = 2**27
 
 
 def add_parts(*results: Parts) -> Parts:
-    total = results[0]
-    for result in results[1:]:
-        total = tuple(map(operator.add, total, result))
-    return total
+    return reduce(lambda total, result: tuple(map(operator.add, total, result)), results)
 
 
 class Source(Protocol):
@@ -42,10 +41,9 @@ class Source(Protocol):
     element: str
     placement: str
     sample_limit: int
+    record_limit: int
 
-    def map_reduce(
-        self, work: Work, weights: np.ndarray | None, batch: tuple[Batches, int] | None
-    ) -> Parts:
+    def map_reduce(self, work: Work, weights: np.ndarray | None, batch: Batch | None) -> Any:
         """Run `work` over all rows, or one step's batch, and add the results in a fixed order."""
 
     def take(self, indices: np.ndarray) -> np.ndarray: ...
@@ -53,154 +51,160 @@ class Source(Protocol):
     def batch_count(self, wanted: int) -> int: ...
 
 
-@dataclass(frozen=True)
-class Moments:
-    count: int
-    mean: np.ndarray
-    scatter: float  # in total
-
-    def __add__(self, other: "Moments") -> "Moments":
-        step, share = other.mean - self.mean, other.count / (self.count + other.count)
-        scatter = self.scatter + other.scatter + float(step @ step) * self.count * share
-        return Moments(self.count + other.count, self.mean + step * share, scatter)
+def _survey(block: Block, first: int) -> Parts:
+    return [(first, block.moments())], [block.zero_norm() + first], [block.backend.name]
 
 
-class Survey(NamedTuple):
-    moments: Moments
-    zero_norm: list[np.ndarray]
-    devices: list[str]
+def _merged(parts: list[Moments]) -> Moments:
+    """By Chan et al.'s pairwise update."""
+    count, mean, total = parts[0].count, parts[0].mean, parts[0].scatter * parts[0].count
+    for part in parts[1:]:
+        step, share = part.mean - mean, part.count / (count + part.count)
+        total = total + part.scatter * part.count + float(step @ step) * count * share
+        count, mean = count + part.count, mean + step * share
+    extent = max(part.extent + float(np.abs(part.mean - mean).max()) for part in parts)
+    magnitude = max(part.magnitude for part in parts)
+    return Moments(count, mean, total / count / len(mean), extent, magnitude)
 
 
-def _survey(block: Block, first: int) -> Survey:
-    spread = block.spread()
-    moments = Moments(block.n, spread.mean, spread.scatter * block.n)
-    return Survey(moments, [block.zero_norm() + first], [block.backend.name])
+def _nearest(centers: np.ndarray, block: Block) -> Parts:
+    return (block.nearest(centers),)
 
 
-def _nearest(centers: np.ndarray, block: Block, first: int) -> Parts:
-    return ([block.backend.to_host(block.nearest(centers))],)
+def _label(centers: np.ndarray, block: Block) -> Parts:
+    return block.label(centers)
 
 
-def _label(centers: np.ndarray, block: Block, first: int) -> Parts:
-    labels, total = block.label(centers)
-    return [block.backend.to_host(labels)], total
+def _distances(centers: np.ndarray, dtype: np.dtype, block: Block) -> Parts:
+    return (block.distances(centers, dtype),)
 
 
-def _distances(centers: np.ndarray, dtype: np.dtype, block: Block, first: int) -> Parts:
-    return ([block.backend.to_host(block.distances(centers, dtype))],)
+def _by_row(task: Callable[[Block], Parts], out: Any, block: Block, first: int) -> Parts:
+    values, *totals = task(block)
+    values = block.backend.to_host(values)
+    if out is None:
+        return [values], *totals
+    out[first : first + block.n] = values
+    return [], *totals
+
+
+def _sums(labels: np.ndarray, k: int, block: Block, first: int) -> Parts:
+    return (block.backend.to_host(block.sums(labels[first : first + block.n], k)),)
 
 
 @dataclass(frozen=True)
 class _Work:
     """A task, with what it takes to put a block on the backend of whichever machine runs it."""
 
-    task: Callable[[Block, Any], Parts]
+    task: Callable[[Block, Any], Any]
     device: str
     metric: Metric
-    must_check: bool
+    must_check: bool = True
+    within: Moments | None = None
 
-    def __call__(self, values: Any, weights: np.ndarray | None, numbers: Numbers) -> Parts:
+    def __call__(self, values: Any, weights: np.ndarray | None, where: Where) -> Any:
         backend = choose_backend(self.device, values).backend
         with backend.active():
-            block = backend.load(values, weights, self.metric)
-            where = numbers.start if isinstance(numbers, slice) else numbers
-            if self.must_check:
-                try:
-                    check_values(block, values)
-                except BadRow as bad:
-                    row = where + bad.row if isinstance(numbers, slice) else where[bad.row]
-                    raise BadRow(int(row), bad.values) from None
+            try:
+                block = backend.load(
+                    values, weights, self.metric, check=self.must_check, within=self.within
+                )
+            except BadRow as bad:
+                row = where[1][bad.row] if isinstance(where, tuple) else where + bad.row
+                raise BadRow(int(row), bad.values) from None
             return self.task(block, where)
 
 
-class BlockRows:
+class BlockRows(Rows):
     """`backend` serves for samples and centres; each block goes to `device`, where it is."""
 
     def __init__(
-        self,
-        source: Source,
-        backend: Backend,
-        device: str,
-        weights: np.ndarray | None,
-        metric: Metric,
+        self, source: Source, backend: Backend, device: str, weights: Any, metric: Metric
     ) -> None:
         self.source, self.backend, self.weights, self.metric = source, backend, weights, metric
         (self.n, self.d), self.width = source.shape, source.shape[1]
-        self.center_dtype = arrays.center_dtype_for(source.element)
-        self.placement, self.sample_limit = source.placement, source.sample_limit
-        self._device, self._is_checked = device, False
-        self._survey: Survey | None = None
+        self.center_dtype, self.placement = (
+            arrays.center_dtype_for(source.element),
+            source.placement,
+        )
+        self.sample_limit, self.record_limit = source.sample_limit, source.record_limit
+        self._work = _Work(_survey, device, metric)
 
-    def map_reduce(self, task: Any, batch: tuple[Batches, int] | None = None) -> Any:
-        """With `batch`, the task gets its rows' numbers in place of the first one's."""
-        work = _Work(task, self._device, self.metric, not self._is_checked)
-        result = self.source.map_reduce(work, self.weights, batch)
-        self._is_checked |= batch is None
+    def map_reduce(self, task: Any, batch: Batch | None = None) -> Any:
+        """With `batch`, the task gets the other kind of `Where`."""
+        result = self.source.map_reduce(replace(self._work, task=task), self.weights, batch)
+        if batch is None:
+            self._work = replace(self._work, must_check=False)
         return result
 
-    def _surveyed(self) -> Survey:
-        if self._survey is None:
-            self._survey = Survey(*self.map_reduce(_survey))
-        return self._survey
+    @cached_property
+    def _surveyed(self) -> tuple[dict[int, Moments], np.ndarray, str]:
+        blocks, zero_norm, devices = self.map_reduce(_survey)
+        self._work = replace(self._work, within=_merged([moments for _, moments in blocks]))
+        return dict(blocks), np.concatenate(zero_norm), ", ".join(sorted(set(devices)))
 
     @property
     def device(self) -> str:
-        return ", ".join(sorted(set(self._surveyed().devices)))
+        return self._surveyed[2]
 
-    def spread(self) -> Spread:
-        moments = self._surveyed().moments
-        return Spread(moments.mean, moments.scatter / self.n / self.d)
+    def moments(self) -> Moments:
+        assert self._surveyed and self._work.within
+        return self._work.within
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        scatter = super().scatter
+        return scatter._replace(blocks=scatter.blocks or {
+            first: own.count * (own.scatter + np.square(own.mean - scatter.means).sum())
+            for first, own in self._surveyed[0].items()
+        })  # fmt: skip
 
     def zero_norm(self) -> np.ndarray:
-        return np.concatenate(self._surveyed().zero_norm)
+        return self._surveyed[1]
 
     def reweighted(self, weights: np.ndarray) -> "BlockRows":
         other = copy.copy(self)
         other.weights = weights
+        vars(other).pop("scatter", None)
         return other
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> Block:
-        return self.backend.load(self.source.take(indices), weights, self.metric)
+    def subset(self, indices: BackendArray, weights: Any, problems: int = 1) -> Block:
+        values = self.source.take(self.backend.to_host(indices))
+        return self.backend.load(values, weights, self.metric, within=self._work.within)
 
     def whole(self) -> Block:
         return self.subset(np.arange(self.n), self.weights)
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
-        return self.subset(indices, None).take(np.arange(len(indices)))
+    def gathered(self, sets: BackendArray) -> Iterator[tuple[Block, BackendArray, slice]]:
+        sets = self.backend.to_host(sets)
+        step = max(1, min(self.sample_limit, self.backend.batch_rows(self.d)) // sets.shape[1])
+        for own in (slice(start, start + step) for start in range(0, len(sets), step)):
+            distinct, indices = np.unique(sets[own], return_inverse=True)
+            yield self.subset(distinct, None), indices.reshape(sets[own].shape), own
 
     def batch_count(self, wanted: int) -> int:
         return self.source.batch_count(wanted)
 
-    def nearest(self, centers: np.ndarray) -> np.ndarray:
-        return np.concatenate(self.map_reduce(partial(_nearest, centers))[0])
+    def _by_row(self, task: Callable[[Block], Parts], dtype: Any, *shape: int) -> Parts:
+        """`task` gives values for its rows, and then what is to be added up."""
+        out = np.empty((self.n, *shape), dtype) if self.placement == "streamed" else None
+        parts, *totals = self.map_reduce(partial(_by_row, task, out))
+        return np.concatenate(parts) if out is None else out, *totals
 
-    def label(self, centers: np.ndarray) -> tuple[np.ndarray, float]:
-        labels, total = self.map_reduce(partial(_label, centers))
-        return np.concatenate(labels), total
+    def nearest(self, centers: BackendArray) -> np.ndarray:
+        return self._by_row(partial(_nearest, centers), np.int32)[0]
+
+    def label(self, centers: BackendArray) -> Any:
+        return self._by_row(partial(_label, centers), np.int32)
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return np.concatenate(self.map_reduce(partial(_distances, centers, dtype))[0])
+        return self._by_row(partial(_distances, centers, dtype), dtype, len(centers))[0]
 
-    def each_set(
-        self, members: np.ndarray, work: Callable[[Block, np.ndarray, slice], np.ndarray]
-    ) -> np.ndarray:
-        """Fetch a few sets at a time; `work` gets their rows, new numbers, and which they are."""
-        step, results = max(1, PROJECTED_VALUES // (members.shape[1] * self.d)), []
-        for start in range(0, len(members), step):
-            sets = slice(start, start + step)
-            numbers, places = np.unique(members[sets], return_inverse=True)
-            results.append(
-                work(self.subset(numbers, None), places.reshape(members[sets].shape), sets)
-            )
-        return np.concatenate(results)
-
-    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        return self.each_set(
-            members, lambda block, own, sets: block.project(own, weights[sets], guess[sets])
-        )
-
-    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> BlockLloyd:
-        return BlockLloyd(self, centers, tolerance, stride)
-
-    def start_training(self, start: Any) -> BlockTrainer:
-        return BlockTrainer(self, start)
+    def sums(self, labels: Any, k: int, listed: Any = None, values: Any = None) -> np.ndarray:
+        """A row that is not `listed` counts for the last cluster."""
+        assert values is None
+        labels = self.backend.to_host(labels)
+        if listed is not None:
+            is_real, by_row = labels < k - 1, np.full(self.n, k - 1, np.int32)
+            by_row[self.backend.to_host(listed)[is_real]], labels = labels[is_real], by_row
+        return self.map_reduce(partial(_sums, labels, k))[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.metric import Metric
-from gpukm.backends.protocol import LARGEST_VALUE, Block
+from gpukm.backends.protocol import LARGEST_VALUE
 from gpukm.datasets.dataset import Dataset
 
 ELEMENTS = {"bfloat16", "float16", "float32", "float64"} | {
@@ -78,19 +78,6 @@ def _host_numbers(X: Any, name: str) -> np.ndarray:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} holds something that is not a number: {error}") from None
-
-
-class BadRow(Exception):
-    """Carries a row's number and values up to where its file is known."""
-
-    def __init__(self, row: int, values: np.ndarray) -> None:
-        super().__init__(row, values)
-        self.row, self.values = row, values
-
-
-def check_values(block: Block, matrix: Any) -> None:
-    if (row := block.first_bad_row()) is not None:
-        raise BadRow(row, arrays.as_dense(matrix[row : row + 1])[0])
 
 
 def bad_row_error(name: str, row: int, values: np.ndarray) -> ValueError:

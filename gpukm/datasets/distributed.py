@@ -9,12 +9,11 @@ import dask.array
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.protocol import Batches
-from gpukm.datasets.blocks import Parts, Work, add_parts
+from gpukm.datasets.blocks import SAMPLE_VALUES, Batch, Work, add_parts
 from gpukm.datasets.dataset import Dataset, Scaling, Shard
 
 # Each training step is a round trip through the scheduler, so a pass has few.
-BATCHES_PER_PASS = 12
+BATCHES_PER_PASS = 32
 FAN_IN = 8
 CHUNK_BYTES = 2**27
 
@@ -26,21 +25,20 @@ class _Opaque:
         self.value = value
 
 
-def _run(
-    work: _Opaque, values: Any, weights: Any, first: int, batch: tuple[int, int, int] | None
-) -> _Opaque:
+def _run(job: _Opaque, values: Any, weights: Any, first: int) -> _Opaque:
+    work, batch = job.value
     if batch is None:
-        return _Opaque(work.value(values, weights, slice(first, first + len(values))))
-    count, step, seed = batch
-    offsets = np.random.default_rng([seed, first]).integers(count, size=-(-len(values) // count))
-    index = Batches(count, offsets).rows(step, len(values))
-    return _Opaque(
-        work.value(values[index], None if weights is None else weights[index], index + first)
-    )
+        return _Opaque(work(values, weights, first))
+    own = batch[0].rows(batch[1], first, first + len(values))
+    if not len(own):
+        return _Opaque(None)
+    weights = None if weights is None else weights[own - first]
+    return _Opaque(work(values[own - first], weights, (batch[0].position(own[0]), own)))
 
 
 def _add(*results: _Opaque) -> _Opaque:
-    return _Opaque(add_parts(*(result.value for result in results)))
+    parts = [result.value for result in results if result.value is not None]
+    return _Opaque(add_parts(*parts) if parts else None)
 
 
 def _take(values: Any, index: np.ndarray) -> np.ndarray:
@@ -49,10 +47,11 @@ def _take(values: Any, index: np.ndarray) -> np.ndarray:
 
 class Workers:
     placement = "distributed"
-    sample_limit = 0  # rows stay where they are, so seeding is k-means||
+    record_limit = 2**62
 
     def __init__(self, array: Any, is_one_pass: bool) -> None:
         self.shape, self.element = array.shape, arrays.element_of(array)
+        self.sample_limit = max(1, SAMPLE_VALUES // array.shape[1])
         self.array = array if is_one_pass else array.persist()
         edges = np.cumsum([0, *array.chunks[0]]).tolist()
         chunks = zip(self.array.to_delayed().ravel(), itertools.pairwise(edges), strict=True)
@@ -72,13 +71,10 @@ class Workers:
         )
         return np.concatenate(parts)[places]
 
-    def map_reduce(
-        self, work: Work, weights: np.ndarray | None, batch: tuple[Batches, int] | None
-    ) -> Parts:
-        shared = dask.delayed(_Opaque(work), traverse=False)
-        deal = batch and (batch[0].count, batch[1], int(batch[0].offsets[:64].sum()))
+    def map_reduce(self, work: Work, weights: np.ndarray | None, batch: Batch | None) -> Any:
+        shared = dask.delayed(_Opaque((work, batch)), traverse=False)
         results = [
-            dask.delayed(_run)(shared, chunk, None if weights is None else weights[a:b], a, deal)
+            dask.delayed(_run)(shared, chunk, None if weights is None else weights[a:b], a)
             for chunk, a, b in self.blocks
         ]
         while len(results) > 1:

@@ -11,13 +11,16 @@ from gpukm.backends.metric import EUCLIDEAN, Metric, metric_named
 from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.select import choose_backend
 from gpukm.datasets.blocks import BlockRows
-from gpukm.datasets.checks import BadRow, as_weights, bad_row_error, check_values
+from gpukm.datasets.checks import as_weights, bad_row_error
 from gpukm.datasets.dataset import ArrayShard, Dataset
 from gpukm.datasets.streamed import Stream
+from gpukm.errors import BadRow
 
 # What a resident fit takes beyond the rows themselves.
 WORKING_BYTES, BYTES_PER_ROW = 256 * 10**6, 64
 ALWAYS_FITS = 10**6  # asking what is free would cost more than such a call
+# A stream's sizes allow for the CPU's widened copies, which a card does not make.
+CARD_HEADROOM = 2
 UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 LEAST_LIMIT, NO_LIMIT = 10**5, 2**62
 
@@ -87,13 +90,15 @@ def placed_rows(
                 from gpukm.datasets.distributed import Workers
 
                 yield BlockRows(Workers(matrix, is_one_pass), backend, device, weights, metric)
-            elif limit := _stream_limit(matrix, backend, limit, must_stream):
-                stream = Stream(as_dataset(matrix), backend, limit, is_one_pass)
+            elif room := _stream_limit(matrix, backend, limit, must_stream):
+                # On the host a stream's usual blocks are always within reach, so by default its
+                # result does not depend on what happens to be free.
+                room = limit if backend.name == "cpu" else limit or CARD_HEADROOM * room
+                stream = Stream(as_dataset(matrix), backend, room, is_one_pass)
                 yield BlockRows(stream, backend, backend.name, weights, metric)
             else:
                 values = matrix.load() if isinstance(matrix, Dataset) else matrix
-                block = backend.load(values, weights, metric)
-                check_values(block, values)
+                block = backend.load(values, weights, metric, check=True)
                 del values
                 yield block
                 block.close()

@@ -1,8 +1,7 @@
 """A batch of problems, checked and cut into stacks of equal shape."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +13,12 @@ MOST_STACKED = 2**15  # a launch has room for 65,535
 PADDING = 1.2
 
 
-class Stacked(NamedTuple):
-    """Short problems are padded with copies of their last row, which have no weight."""
-
-    numbers: np.ndarray
-    matrix: Any
-    weights: np.ndarray | None
-
-
 class Problems:
     def __init__(self, X: Any, sample_weight: Any) -> None:
         self.is_ragged = isinstance(X, list | tuple)
         self.items: Any
         if self.is_ragged:
-            self.items = [_on_host(item, number) for number, item in enumerate(X)]
+            self.items = [_on_host(item, index) for index, item in enumerate(X)]
         else:
             self.items = X if arrays.gpu_of(X) is not None else arrays.as_numpy(X)
             if len(self.items.shape) != 3:
@@ -44,67 +35,75 @@ class Problems:
             self._measure_items()
         element = arrays.element_of(np.empty(0, self._dtype) if self.is_ragged else first)
         self.center_dtype = arrays.center_dtype_for(element)
+        self.is_weightless = np.zeros(len(self), bool)
         self.weights = None if sample_weight is None else self._checked_weights(sample_weight)
 
     def __len__(self) -> int:
         return len(self.items)
 
     def _measure_items(self) -> None:
-        for number, item in enumerate(self.items):
+        for index, item in enumerate(self.items):
             if item.shape[1] != self.d:
-                raise ValueError(f"X[{number}] has {item.shape[1]} columns, but X[0] has {self.d}.")
+                raise ValueError(f"X[{index}] has {item.shape[1]} columns, but X[0] has {self.d}.")
         self.lengths = np.array([len(item) for item in self.items])
         self._dtype = np.result_type(*{item.dtype for item in self.items})
 
     def _checked_weights(self, sample_weight: Any) -> list[np.ndarray | None]:
-        given = (
-            sample_weight
-            if isinstance(sample_weight, list | tuple)
-            else arrays.as_dense(sample_weight)
-        )
-        if np.ndim(given[:1] if np.iterable(given) else given) != 2 or len(given) != len(self):
-            raise ValueError(f"sample_weight must have an array for each of {len(self)} problems.")
-        return [
-            as_weights(own, n, f"sample_weight[{number}]")
-            for number, (own, n) in enumerate(zip(given, self.lengths.tolist(), strict=True))
-        ]
+        """A problem with no weight at all is fitted unweighted, and noted in `is_weightless`."""
+        is_list = isinstance(sample_weight, list | tuple)
+        given: Any = sample_weight if is_list else arrays.as_dense(sample_weight)
+        depth = np.ndim(given[:1]) if is_list else given.ndim
+        if depth == 1 and (self.lengths == len(given)).all():
+            return [as_weights(given, len(given))] * len(self)
+        if depth != 2 or len(given) != len(self):
+            raise ValueError(
+                f"sample_weight must have an array for each of {len(self)} problems, or be one "
+                "array as long as each of them."
+            )
+        weights = []
+        for index, (own, n) in enumerate(zip(given, self.lengths.tolist(), strict=True)):
+            values = arrays.as_dense(own)
+            self.is_weightless[index] = values.shape == (n,) and (values == 0).all()
+            own = None if self.is_weightless[index] else own
+            weights.append(as_weights(own, n, f"sample_weight[{index}]"))
+        return weights
 
-    def stacks(self, most_values: int, solitary_values: int) -> Iterator[Stacked]:
-        """Stacks of about `most_values`. A problem above `solitary_values` is alone in its own."""
+    def stacks(self, most_rows: int) -> list[np.ndarray]:
+        """The problems in each stack. Stacks are even, with up to `most_rows` or one problem."""
         order = np.argsort(self.lengths, kind="stable")
-        lengths, start = self.lengths[order], 0
+        lengths, start, stacks = self.lengths[order], 0, []
         while start < len(order):
-            alike = int(lengths.searchsorted(PADDING * lengths[start], "right"))
-            longest = int(lengths[alike - 1])
-            room = most_values // (longest * (self.d + 4))
-            room = 1 if longest * self.d > solitary_values else min(max(room, 2), MOST_STACKED)
-            stop = start + math.ceil((alike - start) / math.ceil((alike - start) / room))  # evenly
-            yield self._stacked(order[start:stop], int(lengths[stop - 1]))
+            stop = int(lengths.searchsorted(PADDING * lengths[start], "right"))
+            room = min(max(most_rows // int(lengths[stop - 1]), 1), MOST_STACKED)
+            stacks += np.array_split(order[start:stop], math.ceil((stop - start) / room))
             start = stop
+        return stacks
 
-    def _stacked(self, numbers: np.ndarray, n: int) -> Stacked:
-        lengths, weights = self.lengths[numbers], None
+    def stacked(self, indices: np.ndarray) -> tuple[Any, np.ndarray | None]:
+        """Rows and weights. Short problems are padded with weightless copies of their last row."""
+        lengths, weights = self.lengths[indices], None
+        n = int(lengths[-1])
         if self.weights is not None or lengths[0] < n:
             weights = (np.arange(n) < lengths[:, None]).astype(np.float64)
-            for line, number in enumerate(numbers.tolist()):
-                if self.weights and self.weights[number] is not None:
-                    weights[line, : lengths[line]] = self.weights[number]
+            for slot, index in enumerate(indices.tolist()):
+                if self.weights and self.weights[index] is not None:
+                    weights[slot, : lengths[slot]] = self.weights[index]
             weights = weights.ravel()
         values: Any
         if not self.is_ragged:
-            values = self.items[int(numbers[0]) : int(numbers[-1]) + 1]
-        elif len(numbers) == 1:
-            values = self.items[numbers[0]].astype(self._dtype, copy=False)
+            values = self.items[int(indices[0]) : int(indices[-1]) + 1]
+        elif len(indices) == 1:
+            values = self.items[indices[0]].astype(self._dtype, copy=False)
         else:
-            values = np.empty((len(numbers), n, self.d), self._dtype)
-            for padded, number in zip(values, numbers.tolist(), strict=True):
-                item = self.items[number]
+            values = np.empty((len(indices), n, self.d), self._dtype)
+            for padded, index in zip(values, indices.tolist(), strict=True):
+                item = self.items[index]
                 padded[: len(item)], padded[len(item) :] = item, item[-1]
-        return Stacked(numbers, as_matrix(values.reshape(-1, self.d)), weights)
+        return as_matrix(values.reshape(-1, self.d)), weights
 
 
-def _on_host(item: Any, number: int) -> np.ndarray:
-    matrix = as_matrix(item, f"X[{number}]")
+def _on_host(item: Any, index: int) -> np.ndarray:
+    matrix = as_matrix(item, f"X[{index}]")
     if arrays.is_sparse(matrix):
-        raise TypeError(f"X[{number}] is sparse, but batched problems must be dense.")
+        raise TypeError(f"X[{index}] is sparse, but batched problems must be dense.")
     return arrays.widen_bfloat16(arrays.as_numpy(matrix))

@@ -8,29 +8,34 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.protocol import Backend, Batches
-from gpukm.datasets.blocks import Numbers, Parts, Work, add_parts
+from gpukm.backends.protocol import Backend
+from gpukm.backends.state import Batches
+from gpukm.datasets.blocks import SAMPLE_VALUES, Batch, Work, add_parts
 from gpukm.datasets.dataset import Dataset
 
 # A block, the next one, their widened copies and per-row arrays take up to this much for a value.
 BYTES_PER_VALUE, BYTES_PER_ROW = 48, 512
-# A batch is made of at least this many runs of adjacent rows, from all over the dataset.
-RUNS_PER_BATCH = 256
+# A sample takes this many times its values' own size, and a row in training's record this much.
+SAMPLE_OVERHEAD, RECORD_BYTES = 4, 128
 
 
 class Stream:
     placement = "streamed"
 
     def __init__(
-        self, dataset: Dataset, backend: Backend, memory_limit: int, is_one_pass: bool
+        self, dataset: Dataset, backend: Backend, memory_limit: int | None, is_one_pass: bool
     ) -> None:
+        """With no `memory_limit`, batches and samples are those that resident rows would get."""
         self.dataset, self.backend, self.is_one_pass = dataset, backend, is_one_pass
-        self.shape, self.element = dataset.shape, arrays.element_of(dataset)
+        self.shape, self.element, d = dataset.shape, arrays.element_of(dataset), dataset.d
         self._reader = ThreadPoolExecutor(1, "gpukm-reader")
         self._next_batch: tuple[Batches, int, Future[Any]] | None = None
-        row_bytes = BYTES_PER_VALUE * dataset.d + BYTES_PER_ROW
-        usual = backend.batch_values // max(dataset.d, 16)
-        self.block_rows = self.sample_limit = max(1, min(memory_limit // row_bytes, usual))
+        room, itemsize = memory_limit or 2**62, max(dataset.dtype.itemsize, 4)
+        fitting = room // (BYTES_PER_VALUE * d + BYTES_PER_ROW)
+        self.block_rows = max(1, min(fitting, backend.batch_rows(d)))
+        fitting = room // (SAMPLE_OVERHEAD * itemsize * d + BYTES_PER_ROW // 2)
+        self.sample_limit = max(1, min(fitting, SAMPLE_VALUES // d))
+        self.record_limit = room // RECORD_BYTES
 
     def batch_count(self, wanted: int) -> int:
         return max(wanted, math.ceil(self.shape[0] / self.block_rows))
@@ -38,28 +43,31 @@ class Stream:
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self.dataset.take(indices)
 
-    def map_reduce(
-        self, work: Work, weights: np.ndarray | None, batch: tuple[Batches, int] | None
-    ) -> Parts:
-        def run(values: Any, numbers: Numbers) -> Parts:
-            return work(values, None if weights is None else weights[numbers], numbers)
-
+    def map_reduce(self, work: Work, weights: np.ndarray | None, batch: Batch | None) -> Any:
+        """A batch is one block, with its padding, which has no weight."""
         if batch is not None:
-            return run(*self._prefetched_batch(*batch))
+            values, indices, count = self._prefetched_batch(*batch)
+            own = None if weights is None else weights[indices]
+            if count < len(indices):
+                own = (np.arange(len(indices)) < count) * (1.0 if own is None else own)
+            return work(values, own, (0, indices))
         blocks, total, self._next_batch = self._blocks(), None, None
         upcoming = self._reader.submit(next, blocks, None)
         while (block := upcoming.result()) is not None:
-            upcoming = self._reader.submit(next, blocks, None)
-            result = run(*block)
+            upcoming, (values, rows) = self._reader.submit(next, blocks, None), block
+            result = work(values, None if weights is None else weights[rows], rows.start)
             total = result if total is None else add_parts(total, result)
-        assert total is not None
         return total
 
-    def _staged(self, ranges: np.ndarray) -> Any:
-        shape = int(np.diff(ranges).sum()), self.dataset.d
-        return self.backend.stage(
-            shape, self.dataset.dtype, lambda out: self.dataset.read(ranges, out)
-        )
+    def _staged(self, ranges: np.ndarray, size: int) -> Any:
+        """These ranges of rows, and copies of the last up to `size`."""
+
+        def fill(out: np.ndarray) -> None:
+            count = int(np.diff(ranges).sum())
+            self.dataset.read(ranges, out[:count])
+            out[count:] = out[count - 1]
+
+        return self.backend.stage((size, self.dataset.d), self.dataset.dtype, fill)
 
     def _blocks(self) -> Iterator[tuple[Any, slice]]:
         n, start = self.shape[0], 0
@@ -70,9 +78,9 @@ class Stream:
             return
         for start in range(0, n, self.block_rows):
             stop = min(start + self.block_rows, n)
-            yield self._staged(np.array([[start, stop]])), slice(start, stop)
+            yield self._staged(np.array([[start, stop]]), stop - start), slice(start, stop)
 
-    def _prefetched_batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray]:
+    def _prefetched_batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray, int]:
         ahead = self._next_batch
         is_ready = ahead is not None and ahead[0] is batches and ahead[1] == step
         current = (
@@ -81,14 +89,9 @@ class Stream:
         self._next_batch = batches, step + 1, self._reader.submit(self._batch, batches, step + 1)
         return current.result()
 
-    def _batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray]:
-        """Runs of rows are dealt as single rows are in memory."""
-        n = self.shape[0]
-        size = max(1, len(batches.offsets) // RUNS_PER_BATCH)
-        runs = math.ceil(n / size)
-        dealt = Batches(batches.count, batches.offsets[: math.ceil(runs / batches.count)])
-        starts = np.unique(dealt.rows(step, runs)) * size
-        numbers = (starts[:, None] + np.arange(size)).ravel()
-        return self._staged(np.column_stack([starts, np.minimum(starts + size, n)])), numbers[
-            numbers < n
-        ]
+    def _batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray, int]:
+        n, indices = self.shape[0], batches.rows(step)
+        count = int(indices.searchsorted(n))
+        starts = indices[: count : batches.run]
+        ranges = np.column_stack([starts, np.minimum(starts + batches.run, n)])
+        return self._staged(ranges, len(indices)), np.minimum(indices, n - 1), count

@@ -7,11 +7,14 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.metric import EUCLIDEAN
+from gpukm.backends.protocol import Backend
 from gpukm.backends.select import choose_backend
-from gpukm.datasets.checks import BadRow, as_centers, bad_row_error, check_values
+from gpukm.datasets.checks import as_centers, bad_row_error
 from gpukm.datasets.parameters import as_generator, check_count, check_effort
 from gpukm.datasets.problems import Problems
-from gpukm.kmeans.batched import SOLITARY_VALUES, fit_stacked
+from gpukm.errors import BadRow
+from gpukm.kmeans.fit import Settings, fit_stack
+from gpukm.kmeans.tuning import TUNING
 
 
 class BatchedResult(NamedTuple):
@@ -42,14 +45,15 @@ def batched_kmeans(
 ) -> BatchedResult:
     """Fit many Euclidean k-means problems at once, with exact labels.
 
-    Each problem is seeded by D², and stops by itself.
+    Each problem gets the default fit of `KMeans`, and stops by itself.
 
     Parameters
     ----------
     X : array of shape (batch, n, d), or a list of arrays of shape (n_i, d)
         The results are in its array type and on its device. A list passes through the host.
     n_clusters : int
-    sample_weight : array of shape (batch, n), or a list of arrays of shape (n_i,), optional
+    sample_weight : array of shape (batch, n) or (n,), or a list of arrays, optional
+        A problem whose weights are all 0 is clustered unweighted, and its inertia is 0.
     random_state : int, Generator or RandomState, optional
     init : "k-means++" or array of shape (batch, n_clusters, d), default="k-means++"
         From an array, each problem runs plain Lloyd until its centres stand still.
@@ -72,30 +76,43 @@ def batched_kmeans(
         raise ValueError(f"X[{short}] has n_samples={lengths[short]}, below n_clusters={k}.")
     starts = _as_starts(init, problems, k)
     centers = np.empty((len(problems), k, problems.d), problems.center_dtype)
-    inertia, used = np.empty(len(problems)), np.zeros((len(problems), k), bool)
+    inertia, used = np.empty(len(problems)), np.empty(len(problems), bool)
     labels: Any = np.empty((len(problems), 0 if problems.is_ragged else lengths[0]), np.int32)
     labels = list(labels) if problems.is_ragged else labels
 
     caller = X[0] if problems.is_ragged else X
     backend = choose_backend(device, caller).backend
+    most_rows = backend.stack_values // (problems.d + 4) if k < TUNING.two_level_clusters else 1
+    # Two stacks at least, if they are not tiny, keep two cores busy.
+    stacks = problems.stacks(min(most_rows, max(lengths.sum() // 2, backend.stack_values >> 8)))
+    generators = rng.spawn(len(stacks))
+
+    def fit_one(job: int) -> None:
+        indices, (matrix, weights) = stacks[job], problems.stacked(stacks[job])
+        try:
+            rows = backend.load(matrix, weights, EUCLIDEAN, check=True)
+        except BadRow as bad:
+            slot, row = divmod(bad.row, len(matrix) // len(indices))
+            raise bad_row_error(f"X[{indices[slot]}]", row, bad.values) from None
+        start = "k-means++" if starts is None else starts[indices].reshape(-1, problems.d)
+        settings = Settings(k, start, max_iter=max_iter, tol=0, effort=effort)
+        rows = rows.subset(None, weights, len(indices))
+        found = fit_stack(rows, settings, generators[job], len(problems))
+        centers[indices], inertia[indices] = found.centers, found.inertias
+        used[indices] = found.is_complete
+        if problems.is_ragged:
+            for index, own in zip(indices.tolist(), found.labels, strict=True):
+                labels[index] = arrays.like(X[index], own[: lengths[index]])
+        else:
+            labels[indices] = found.labels
+
     with backend.active():
-        for numbers, matrix, weights in problems.stacks(4 * backend.batch_values, SOLITARY_VALUES):
-            rows = backend.load(matrix, weights, EUCLIDEAN)
-            try:
-                check_values(rows, matrix)
-            except BadRow as bad:
-                place, row = divmod(bad.row, rows.n // len(numbers))
-                raise bad_row_error(f"X[{numbers[place]}]", row, bad.values) from None
-            start = None if starts is None else starts[numbers]
-            found = fit_stacked(rows, len(numbers), k, start, max_iter, effort, rng)
-            centers[numbers], inertia[numbers] = found.centers, found.inertias
-            used[numbers[:, None], found.labels] = True
-            if problems.is_ragged:
-                for number, own in zip(numbers.tolist(), found.labels, strict=True):
-                    labels[number] = arrays.like(X[number], own[: lengths[number]])
-            else:
-                labels[numbers] = found.labels
-    if short := np.count_nonzero(~used.all(axis=1)):
+        if lengths.max() * problems.d <= backend.batch_values:
+            backend.each(fit_one, len(stacks))
+        else:  # each keeps the device busy by itself
+            Backend.each(backend, fit_one, len(stacks))
+    inertia[problems.is_weightless] = 0
+    if short := np.count_nonzero(~used):
         from sklearn.exceptions import ConvergenceWarning
 
         message = f"{short:,} problem(s) have fewer distinct clusters than n_clusters ({k})."

@@ -21,6 +21,7 @@ from gpukm.datasets.dataset import Dataset, Scaling
 from gpukm.datasets.parameters import check_choice, check_count
 from gpukm.datasets.placement import as_dataset, placed_rows
 from gpukm.estimators.base import Clusterer
+from gpukm.fitting import Outcome
 from gpukm.io.atomic import check_outputs, replacing
 from gpukm.io.model import ESTIMATORS, Model, write_model
 from gpukm.kmeans.fit import Fitted, Init, shortfall
@@ -82,7 +83,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             return -self._cost(rows, predictor)
 
     def _cost(self, rows: Rows, predictor: Predictor) -> float:
-        return rows.metric.inertia(rows.label(predictor.centers)[1])
+        return rows.metric.inertia(float(rows.label(predictor.centers)[1][:, 0].sum()))
 
     def nearest_centers(self, X: Any, n: int) -> tuple[Any, Any]:
         """Each row's `n` nearest centres, exactly and nearest first, with no n x k matrix.
@@ -284,12 +285,12 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return centers, 1
 
-    def _store(self, result: Fitted, rows: Rows) -> None:
+    def _store(self, result: Fitted, rows: Rows | Outcome) -> None:
         self.cluster_centers_, self.labels_ = result.centers, result.labels
         self.inertia_, self.history_ = result.inertia, result.history
         self.n_iter_, self.device_ = len(result.history), rows.device
         self.streamed_ = rows.placement == "streamed"
-        if message := shortfall(self.labels_, self.n_clusters):
+        if message := shortfall(self.labels_, self.n_clusters, result.found):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     @property

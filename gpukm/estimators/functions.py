@@ -70,9 +70,9 @@ def kmeans_plusplus(
     )
     metric_named(metric, KMEANS_METRICS)
     with placed_rows(as_matrix(X), sample_weight, device, metric) as rows:
-        return seed(
-            trainable(rows, k), settings, int(trials), as_generator(random_state), Monitor()
-        )
+        rng = as_generator(random_state)
+        centers, indices = seed(trainable(rows, k), settings, int(trials), rng, Monitor())
+        return rows.backend.to_host(centers), indices
 
 
 def k_means(

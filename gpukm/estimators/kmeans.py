@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from gpukm.backends.arrays import center_dtype_for, element_of
-from gpukm.backends.metric import KMEANS_METRICS, metric_named
+from gpukm.backends.metric import metric_named
 from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.parameters import (
     as_generator,
@@ -14,14 +14,16 @@ from gpukm.datasets.parameters import (
     check_count,
     check_effort,
     check_init_size,
-    check_outlier_factor,
 )
 from gpukm.estimators.centers import CenterEstimator
-from gpukm.io.checkpoint import CheckpointFile
-from gpukm.kmeans.balance import balanced, check_cap
-from gpukm.kmeans.fit import Settings, fit
-from gpukm.kmeans.monitor import Monitor, Pass
-from gpukm.kmeans.prediction import with_radii
+from gpukm.fitting import fit_kmeans
+from gpukm.kmeans.fit import Settings
+from gpukm.kmeans.monitor import Pass
+
+FIT_OPTIONS = (
+    "random_state", "device", "metric", "memory_limit", "checkpoint", "max_cluster_size",
+    "outlier_factor", "callback", "verbose",
+)  # fmt: skip
 
 
 class KMeans(CenterEstimator):
@@ -36,7 +38,8 @@ class KMeans(CenterEstimator):
     n_init : int or "auto", default="auto"
         Runs to make; the lowest inertia wins. "auto" is 10 for "random" or a callable, else 1.
     max_iter : int, default=300
-        The most passes over the data in one run, seeding and the final labelling aside.
+        The most passes over the data in one run, seeding and the final labelling aside. Above an
+        `effort` of 1, a pass of the search among small problems' centres counts for 1 / `effort`.
     tol : float, default=1e-4
         Lloyd stops once the centres' squared shifts sum to no more than this times the mean column
         variance.
@@ -182,26 +185,10 @@ class KMeans(CenterEstimator):
             init_size=check_init_size("init_size", self.init_size, k),
             recenter_seeds=bool(self.recenter_seeds),
         )
-        if self.callback is not None and not callable(self.callback):
-            raise TypeError(f"callback must be callable or None, not {self.callback!r}.")
-        metric = metric_named(self.metric, KMEANS_METRICS)
-        factor, cap = check_outlier_factor(self.outlier_factor), self.max_cluster_size
-        if cap is not None:
-            check_cap(check_count("max_cluster_size", cap), matrix.shape[0], k)
-        monitor = Monitor(metric, self.callback, progress=bool(self.verbose))
-        path = self.checkpoint
-        with self._placed(matrix, sample_weight, must_stream=path is not None) as rows:
-            store = (
-                None if path is None else CheckpointFile(path, rows, settings, self.random_state)
-            )
-            result = fit(rows, settings, rng, monitor, store)
-            if cap is not None:
-                result = balanced(rows, result, int(cap), settings.effort, rng, monitor)
-            result, radii = with_radii(rows, result, factor) if factor else (result, None)
-        if store:
-            store.remove()
+        options = {name: getattr(self, name) for name in FIT_OPTIONS}
+        outcome = fit_kmeans(matrix, sample_weight, settings, rng, **options)
         self._check_columns(X, matrix, reset=True)
-        self._store(result, rows)
-        if radii is not None:
-            self.cluster_radii_ = radii
+        self._store(outcome.fitted, outcome)
+        if outcome.radii is not None:
+            self.cluster_radii_ = outcome.radii
         return self

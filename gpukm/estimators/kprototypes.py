@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.protocol import LARGEST_VALUE, BackendArray, Block
+from gpukm.backends.protocol import LARGEST_VALUE, Block
+from gpukm.backends.state import BackendArray
 from gpukm.cluster.alternation import fit_by_rule
 from gpukm.datasets.categories import Coded, Mixed, coded_table, text_columns
 from gpukm.datasets.checks import MOST_COLUMNS, as_matrix, bad_row_error
@@ -99,9 +100,9 @@ class KPrototypes(CenterEstimator):
                 rows, k, init, n_init, max_iter, partial(_prototypes, mixed), LEAST_GAIN, rng
             )
             centers = mixed.prototypes(result.centers)
-            labels, cost = rows.label(mixed.embedded(centers, False))
+            labels, totals = rows.label(mixed.embedded(centers, False))
             result = result._replace(
-                centers=centers, labels=rows.backend.to_host(labels), inertia=cost
+                centers=centers, labels=rows.backend.to_host(labels), inertia=totals[:, 0].sum()
             )
         self._check_columns(X, coded.values, reset=True)
         self._mixed = mixed
@@ -182,6 +183,6 @@ def _coded(table: Any, categorical: list[int]) -> Coded:
 def _prototypes(
     mixed: Mixed, rows: Block, labels: BackendArray, previous: np.ndarray
 ) -> np.ndarray:
-    sums = rows.sums(labels, len(previous))
+    sums = rows.backend.to_host(rows.sums(labels, len(previous)))
     means = np.divide(sums[:, :-1], sums[:, -1:], out=previous.copy(), where=sums[:, -1:] > 0)
     return mixed.embedded(mixed.prototypes(means), False)

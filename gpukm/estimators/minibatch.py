@@ -1,5 +1,6 @@
 """The MiniBatchKMeans estimator."""
 
+import math
 from contextlib import closing
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ class MiniBatchKMeans(CenterEstimator):
     max_iter : int, default=100
         The most passes over the data.
     batch_size : int, default=1024
-        The most rows in a step.
+        About how many rows a step has; a pass is a whole number of steps.
     compute_labels : bool, default=True
         Label every row at the end. Without it there is no `labels_`, and `inertia_` is estimated.
     tol : float, default=0.0
@@ -106,7 +107,8 @@ class MiniBatchKMeans(CenterEstimator):
             else:
                 monitor.end_run("mini-batch", state.squared_total)
                 self.inertia_ = rows.metric.inertia(state.squared_total)
-                self.n_iter_, self.history_ = len(monitor.history), monitor.history
+                self.history_ = monitor.history
+            self.n_iter_ = math.ceil(state.steps * min(controls.batch_size, rows.n) / rows.n)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -13,7 +13,7 @@ from gpukm.io.archive import read_archive, save_archive
 from gpukm.io.atomic import check_outputs
 from gpukm.kmeans.fit import Settings
 
-FORMAT = 1
+FORMAT = 2
 
 
 class CheckpointFile:
@@ -27,10 +27,17 @@ class CheckpointFile:
         init = settings.init
         described = replace(settings, init=init if isinstance(init, str) else type(init).__name__)
         seed = seed if isinstance(seed, int | np.integer) else None
-        spread = rows.spread()
-        facts = described, str(seed), rows.n, rows.metric.name, rows.batch_count(1), spread.variance
+        moments = rows.moments()
+        facts = (
+            described,
+            str(seed),
+            rows.n,
+            rows.metric.name,
+            rows.batch_count(1),
+            moments.variance,
+        )
         digest = hashlib.sha256(repr(facts).encode())
-        for array in (spread.mean, rows.weights, init):
+        for array in (moments.mean, rows.weights, init):
             if isinstance(array, np.ndarray):
                 digest.update(np.ascontiguousarray(array).data)
         self.identity = digest.hexdigest()

@@ -12,22 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.backends.protocol import Rows
+from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.state import BackendArray
 from gpukm.kmeans import local_search, minibatch
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured
 from gpukm.kmeans.monitor import Monitor
-
-SEARCH_ROWS_PER_CLUSTER, FEWEST_SEARCH_ROWS = 128, 8192
-# In multiply-adds: the dearest iteration worth searching with, and what goes unnoticed in a fit.
-CHEAP_WORK, AFFORDABLE_WORK = 2**27, 2**36
-# With k x d up to this and many rows per cluster, bounds make late Lloyd iterations nearly free.
-LIGHT_ROW = 2**13
+from gpukm.kmeans.tuning import TUNING
 
 
 class Schedule(NamedTuple):
     sample_rows: int  # to seed on
     search_iterations: int  # on that sample
     patience: int  # failed moves in a row that end the search
+    search_charge: float  # what a pass of the search counts for, against max_iter
     passes: float  # of mini-batch training; with none, Lloyd runs to a fixed point
     finishing_iterations: int = 0
     finishing_gain: float = 0  # an iteration that improves the inertia by less ends the fit
@@ -38,29 +35,34 @@ def work(n: int, k: int, rows: Rows) -> int:
     return n * (k + 24) * (rows.width + 24) + 64 * k * rows.d
 
 
-def schedule(rows: Rows, k: int, effort: float) -> Schedule:
-    n, patience = rows.n, math.ceil(8 * effort)
-    sample = min(n, max(SEARCH_ROWS_PER_CLUSTER * k, FEWEST_SEARCH_ROWS))
+def schedule(rows: Rows, k: int, effort: float, sharers: int = 1) -> Schedule:
+    """`sharers` is how many problems the caller is waiting for. They share the spare work."""
+    n, patience = rows.length, math.ceil(TUNING.patience * effort)
+    charge = 1 / max(effort, 1)  # or max_iter would cancel any extra effort
+    sample = min(n, max(TUNING.search_rows_per_cluster * k, TUNING.fewest_search_rows))
     cost = work(sample, k, rows)
-    if cost <= CHEAP_WORK * effort:
-        iterations = math.ceil(effort * min(240, 24 * CHEAP_WORK / cost))
+    if cost <= TUNING.cheap_work * effort:
+        most = TUNING.most_search_iterations
+        iterations = math.ceil(effort * most * min(1, TUNING.cheap_work / cost / 10))
         if n <= min(1.5 * sample, rows.sample_limit):
-            return Schedule(n, iterations, patience, 0)
+            return Schedule(n, iterations, patience, charge, 0)
     else:
-        sample, iterations = min(max(n // 8, 2 * k), 32 * k + 2048), 0
-    affordable = AFFORDABLE_WORK / work(n, k, rows)
-    # Three passes, or up to eight if they are cheap; fewer once they show each centre 4,000 rows.
-    passes = min(max(3, affordable), 8, max(1.25, 4000 * k / n))
-    is_light = k * rows.width <= LIGHT_ROW and n > 200 * k
-    finishing = 60 if is_light else min(affordable // 4 * 2, 10)
+        sample, iterations = min(n // 8, TUNING.seeding_rows_per_cluster * k + 2048), 0
+    spare = TUNING.affordable_work / work(n, k, rows) / sharers
+    enough = max(TUNING.fewest_passes, TUNING.settling_rows * k / n)
+    passes = min(max(TUNING.usual_passes, spare), TUNING.most_passes, enough)
+    is_light = k * rows.width <= TUNING.light_row and n > 200 * k and (sharers == 1 or spare > 60)
+    finishing = 60 if is_light else min(spare // 4 * 2, 10)
     gain = min(1e-5, 5e-7 * k) / effort
-    return Schedule(sample, iterations, patience, effort * passes, int(effort * finishing), gain)
+    return Schedule(
+        sample, iterations, patience, charge, effort * passes, int(effort * finishing), gain
+    )
 
 
 def improve(
     rows: Rows,
-    sample: Rows,
-    centers: np.ndarray,
+    sample: Block | None,
+    centers: BackendArray,
     plan: Schedule,
     max_iter: int,
     tol: float,
@@ -72,17 +74,17 @@ def improve(
     def left() -> int:
         return 0 if monitor.stopped else math.floor(max_iter - monitor.passes + 1e-9)
 
-    share = sample.n / rows.n
+    share = plan.search_charge * (sample.n / rows.n if sample else 1)
     spare = max_iter - min(max_iter, math.ceil(plan.passes)) if plan.passes else 0.8 * max_iter
-    if iterations := min(plan.search_iterations, int(spare / share)):
-        lloyd = Lloyd(sample, monitor, "search", share)
-        centers = local_search.search(lloyd, centers, iterations, plan.patience, rng).centers
+    if sample and (iterations := min(plan.search_iterations, int(spare / share))):
+        centers = local_search.search(
+            sample, centers, iterations, plan.patience, rng, monitor=monitor, share=share
+        )
     if not plan.passes:
-        return Lloyd(rows, monitor).run(centers, left(), 0)
+        return Lloyd(rows, monitor).run(centers, left())
     if left() and monitor.resuming != "lloyd":
         centers = minibatch.train(rows, centers, plan.passes, left(), rng, monitor)
     if iterations := min(plan.finishing_iterations, left()):
-        return Lloyd(rows, monitor).run(
-            centers, iterations, tol, local_search.STRIDE, plan.finishing_gain
-        )
+        lloyd = Lloyd(rows, monitor)
+        return lloyd.run(centers, iterations, tol, TUNING.relaxation, plan.finishing_gain)
     return measured(rows, centers)

@@ -22,7 +22,7 @@ from gpukm.kmeans.sampling import lowest_by_label, uniform_sample
 CANDIDATES = 6
 SAMPLE_ROWS_PER_CLUSTER, FEWEST_SAMPLE_ROWS = 128, 2**14
 RELOCATIONS = 8
-ITERATIONS, FULL_ITERATIONS, LEAST_GAIN, STRIDE = 30, 3, 5e-4, 1.5
+ITERATIONS, FULL_ITERATIONS, LEAST_GAIN, RELAXATION = 30, 3, 5e-4, 1.5
 PRICE_STEPS, PHASES = 8, 40
 FORCED_CHOICES = 4
 
@@ -142,7 +142,7 @@ class _Balancer:
             chosen = rng.choice(pool, len(victims), False, regrets[pool] / regrets[pool].sum())
             centers = best.centers.copy()
             centers[victims] = self.rows.take(chosen)
-            centers = Lloyd(self.rows, Monitor()).run(centers, 2, 0).centers
+            centers = self.rows.backend.to_host(Lloyd(self.rows).run(centers, 2).centers)
         assert best
         return best
 
@@ -156,7 +156,9 @@ class _Balancer:
             steps = rows.metric.means(sums, compared, state.centers.dtype) - compared
             gain = before - state.costs.sum() + np.square(steps, dtype=float).sum(1) @ sums[:, -1]
             is_last = done >= iterations or gain <= LEAST_GAIN * before
-            centers = (compared + steps * (1 if is_last else STRIDE)).astype(state.centers.dtype)
+            centers = (compared + steps * (1 if is_last else RELAXATION)).astype(
+                state.centers.dtype
+            )
             state = self._state(centers, state.prices, state.labels)
             if is_last:
                 break

@@ -10,19 +10,20 @@ import numpy as np
 
 from gpukm.backends.metric import RIGHT_ANGLE
 from gpukm.backends.protocol import Rows
+from gpukm.backends.state import BackendArray
 from gpukm.kmeans import auto, seeding
 from gpukm.kmeans.checkpoint import Checkpoint, State, Store
-from gpukm.kmeans.lloyd import Clustering, Lloyd, measured
+from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded
 from gpukm.kmeans.monitor import Monitor, Pass, as_history
 from gpukm.kmeans.sampling import coreset
 
 Init = str | np.ndarray | Callable[[], np.ndarray]
 
-PARALLEL_ROUNDS, FEW_PARALLEL_ROUNDS = 5, 2
-
 
 @dataclass(frozen=True)
 class Settings:
+    """A checkpoint's identity covers these fields: see io/checkpoint.py before adding one."""
+
     n_clusters: int
     init: Init = "k-means++"
     n_init: int = 1
@@ -41,6 +42,7 @@ class Fitted(NamedTuple):
     labels: np.ndarray
     inertia: float
     history: list[Pass]
+    found: int | None = None  # how many clusters have rows, if that is known
 
 
 def fit(
@@ -69,7 +71,7 @@ def fit(
             if checkpoint:
                 checkpoint.outer = {"run": run} | (_as_state(best) if best else {})
             monitor.begin_run()
-            result = _run(training, settings, rng, monitor)
+            result = one_run(training, settings, rng, monitor)
             found = finished(rows, training, result, settings.max_iter, monitor)
             if best is None or found.inertia < best.inertia:
                 best = found
@@ -77,6 +79,28 @@ def fit(
                 break
     assert best is not None
     return best
+
+
+class FittedStack(NamedTuple):
+    """On the host, with a leading axis of problems."""
+
+    centers: np.ndarray
+    labels: np.ndarray
+    inertias: np.ndarray
+    is_complete: np.ndarray  # whether every cluster has weight
+
+
+def fit_stack(
+    rows: Rows, settings: Settings, rng: np.random.Generator, sharers: int
+) -> FittedStack:
+    """One run for each stacked problem. `sharers` is as for `auto.schedule`."""
+    monitor, count, k = Monitor(), rows.problems, settings.n_clusters
+    found = one_run(rows, settings, rng, monitor, sharers)
+    found = refilled(rows, found, settings.max_iter, monitor)
+    centers, labels = map(rows.backend.to_host, found[:2])
+    labels = labels.reshape(count, -1) - np.arange(0, count * k, k, dtype=np.int32)[:, None]
+    is_complete = found.totals[:, :, 1].min(axis=1) > 0
+    return FittedStack(centers.reshape(count, k, -1), labels, found.errors, is_complete)
 
 
 def _as_state(best: Fitted) -> State:
@@ -89,7 +113,7 @@ def _as_state(best: Fitted) -> State:
 
 def trainable(rows: Rows, k: int = 1) -> Rows:
     """`rows`, with no weight on those that have no direction."""
-    if rows.n < k:
+    if rows.length < k:
         raise ValueError(f"n_samples={rows.n} should be >= n_clusters={k}.")
     flat = rows.zero_norm()
     if not len(flat):
@@ -104,79 +128,83 @@ def trainable(rows: Rows, k: int = 1) -> Rows:
     return rows.reweighted(weights)
 
 
-def _run(rows: Rows, settings: Settings, rng: np.random.Generator, monitor: Monitor) -> Clustering:
+def one_run(
+    rows: Rows, settings: Settings, rng: np.random.Generator, monitor: Monitor, sharers: int = 1
+) -> Clustering:
+    """Seeding and training. `sharers` is as for `auto.schedule`."""
     k, max_iter, tol = settings.n_clusters, settings.max_iter, settings.tol
     if settings.algorithm != "auto" or not isinstance(settings.init, str):
         centers = starting_centers(rows, settings, seeding.greedy_trials(k), rng, monitor)
         return Lloyd(rows, monitor).run(centers, max_iter, tol)
-    plan, sample = auto.schedule(rows, k, settings.effort), rows
-    if rows.sample_limit and not monitor.resuming:
-        sample = coreset(rows, plan.sample_rows, k, rng)[0]
-    else:
-        plan = plan._replace(search_iterations=0)
+    plan = auto.schedule(rows, k, settings.effort, sharers)
+    sample = None if monitor.resuming else coreset(rows, plan.sample_rows, k, rng)[0]
     trials = seeding.greedy_trials(k) if plan.search_iterations else 1
-    source = rows if settings.init_size or settings.init != "k-means++" else sample
+    source = rows if settings.init_size or settings.init != "k-means++" else sample or rows
     centers = starting_centers(source, settings, trials, rng, monitor)
+    sample = sample if plan.search_iterations else None
+    del source
     return auto.improve(rows, sample, centers, plan, max_iter, tol, rng, monitor)
+
+
+def refilled(rows: Rows, result: Clustering, max_iter: int, monitor: Monitor) -> Clustering:
+    """Give any unused centre some rows, if passes are left."""
+    ended_in_lloyd = bool(monitor.history) and monitor.history[-1].stage == "lloyd"
+    while not (ended_in_lloyd or result.totals[:, :, 1].all() or monitor.stopped):
+        if monitor.passes + 1 > max_iter or not result.errors.any():
+            break
+        centers = rounded(rows, result.centers)[1]
+        earlier, result = result, Lloyd(rows, monitor, "refill").run(centers, 1)
+        if (result.errors >= earlier.errors * (1 - 1e-9)).all():
+            break
+    return result
 
 
 def finished(
     rows: Rows, training: Rows, result: Clustering, max_iter: int, monitor: Monitor
 ) -> Fitted:
-    """Give any unused centre some rows if passes are left, and bring the result to the host."""
-    labels = rows.backend.to_host(result.labels)
-    ended_in_lloyd = bool(monitor.history) and monitor.history[-1].stage == "lloyd"
-    while not ended_in_lloyd and shortfall(labels, len(result.centers)) and not monitor.stopped:
-        if monitor.passes + 1 > max_iter:
-            break
-        earlier, result = result, Lloyd(training, monitor, "refill").run(result.centers, 1, 0)
-        labels = rows.backend.to_host(result.labels)
-        if result.squared_total >= earlier.squared_total * (1 - 1e-9):
-            break
-    total = result.squared_total
+    """`result`, refilled and on the host."""
+    result, to_host = refilled(training, result, max_iter, monitor), rows.backend.to_host
+    total, weights = result.squared_total, result.totals[0, :, 1]
     if training is not rows:
         flat = rows.zero_norm()
         total += RIGHT_ANGLE * (len(flat) if rows.weights is None else rows.weights[flat].sum())
     monitor.end_run("finish", total)
-    return Fitted(result.centers, labels, rows.metric.inertia(float(total)), monitor.history)
+    inertia, found = rows.metric.inertia(float(total)), len(weights) if weights.all() else None
+    return Fitted(to_host(result.centers), to_host(result.labels), inertia, monitor.history, found)
 
 
 def starting_centers(
     rows: Rows, settings: Settings, trials: int, rng: np.random.Generator, monitor: Monitor
-) -> np.ndarray:
+) -> BackendArray:
     if not isinstance(settings.init, str):
         return settings.init() if callable(settings.init) else settings.init
     if monitor.checkpoint and monitor.checkpoint.saved:
-        return monitor.checkpoint.saved["centers"].astype(rows.center_dtype)
-    return seed(rows, settings, trials, rng, monitor)[0]
+        return monitor.checkpoint.saved["centers"]
+    return rounded(rows, seed(rows, settings, trials, rng, monitor)[0])[1]
 
 
 def seed(
     rows: Rows, settings: Settings, trials: int, rng: np.random.Generator, monitor: Monitor
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[BackendArray, np.ndarray]:
     """Starting centres by a named method, and the rows that they came from."""
-    k, sample, numbers = settings.n_clusters, rows, None
-    # Rows that must stay where they are get k-means||, in few rounds.
-    is_parallel = settings.init == "k-means||" or not rows.sample_limit
-    if settings.init_size or (settings.init == "k-means++" and not is_parallel):
-        sample, numbers = coreset(rows, settings.init_size or rows.n, k, rng)
-    if settings.init == "random":
-        seeds = seeding.random_seeds(sample, k, rng)
-        centers = sample.take(seeds)
-    elif is_parallel:
-        rounds = PARALLEL_ROUNDS if settings.init == "k-means||" else FEW_PARALLEL_ROUNDS
-        candidates, weights = seeding.parallel_candidates(sample, k, rounds, rng)
+    k, sample, indices = settings.n_clusters, rows, None
+    if settings.init_size or settings.init == "k-means++":
+        sample, indices = coreset(rows, settings.init_size or rows.n, k, rng)
+    if settings.init == "k-means||":
+        candidates, weights = seeding.parallel_candidates(sample, k, rng)
         pool = sample.subset(candidates, weights)
         chosen = seeding.d2_seeds(pool, k, trials, rng, monitor)
-        start = pool.take(chosen).astype(rows.center_dtype)
-        seeds, centers = candidates[chosen], Lloyd(pool, Monitor()).run(start, 10, 1e-4).centers
+        start = rounded(pool, pool.as_centers(chosen))[1]
+        seeds, centers = candidates[chosen], Lloyd(pool).run(start, 10, 1e-4).centers
     else:
-        seeds = seeding.d2_seeds(sample.whole(), k, trials, rng, monitor)
-        centers = sample.take(seeds)
-    centers = centers.astype(rows.center_dtype)
+        if settings.init == "random":
+            seeds = seeding.random_seeds(sample, k, rng)
+        else:
+            seeds = seeding.d2_seeds(sample.whole(), k, trials, rng, monitor)
+        centers = sample.subset(seeds, None).as_centers(None, rows.center_dtype)
     if settings.recenter_seeds:
-        centers = Lloyd(sample, Monitor()).run(centers, 1, 0).centers
-    return centers, seeds if numbers is None else numbers[seeds]
+        centers = Lloyd(sample).run(rounded(rows, centers)[1], 1).centers
+    return centers, seeds if indices is None else rows.backend.to_host(indices)[seeds]
 
 
 def cluster_sizes(labels: np.ndarray, k: int) -> np.ndarray:
@@ -187,9 +215,9 @@ def cluster_sizes(labels: np.ndarray, k: int) -> np.ndarray:
     )
 
 
-def shortfall(labels: np.ndarray, k: int) -> str | None:
-    """The warning to give when fewer than k clusters have rows."""
-    found = np.count_nonzero(cluster_sizes(labels, k))
+def shortfall(labels: np.ndarray, k: int, found: int | None = None) -> str | None:
+    """The warning to give when fewer than k clusters have rows. `found` saves counting."""
+    found = found or int(np.count_nonzero(cluster_sizes(labels, k)))
     if found == k:
         return None
     return (

@@ -4,63 +4,92 @@ import math
 
 import numpy as np
 
-from gpukm.kmeans.lloyd import Clustering, Lloyd
-from gpukm.kmeans.minibatch import deal, fresh
+from gpukm.backends.protocol import Block
+from gpukm.kmeans.lloyd import Lloyd, rounded
+from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.relocation import make_moves, plan_moves
+from gpukm.kmeans.training import Trainer, one_batch, start_from
+from gpukm.kmeans.tuning import TUNING
 
-STRIDE = 1.6
-TRIAL_ITERATIONS = 12
-# Neighbours close the gap that a removed centre leaves, so a move is tried even if its gain looks
-# like only this share of its loss.
-OPTIMISM = 0.25
+# Finished problems leave the stack once they are this share of it.
+FINISHED_SHARE = 0.25
+# A smaller improvement may be only rounding, or a trial that stopped a little later.
+LEAST_IMPROVEMENT = 1e-4
+# Each time a move fails by itself, its victim seems this much dearer and its split less good.
+DEARER, POORER = 1.3, 0.8
 
 
 def search(
-    lloyd: Lloyd,
+    rows: Block,
     seeds: np.ndarray,
     iterations: int,
     patience: int,
     rng: np.random.Generator,
-    gain: float = 2e-3,
-) -> Clustering:
-    """The best clustering found within `iterations` of Lloyd, or `patience` failures in a row.
+    gain: float = TUNING.trial_gain,
+    monitor: Monitor | None = None,
+    share: float = 1,
+) -> np.ndarray:
+    """Each problem's best centres within `iterations` of Lloyd, or `patience` failures in a row.
 
-    A trial ends once an iteration improves the inertia by less than `gain`.
+    A trial ends once an iteration improves the inertia by less than `gain`. The rows are `share`
+    of those that `monitor` follows.
     """
-    rows, monitor, k = lloyd.rows, lloyd.monitor, len(seeds)
-    last_pass = monitor.passes + iterations * lloyd.share
+    count, monitor = rows.problems, monitor or Monitor()
+    k, left = len(seeds) // count, np.full(count, iterations)
+    watcher = monitor if count == 1 else Monitor()
 
-    def left() -> int:
-        return (
-            0 if monitor.stopped else math.floor((last_pass - monitor.passes) / lloyd.share + 1e-6)
+    def polished(rows: Block, centers: np.ndarray, budgets: np.ndarray) -> tuple[np.ndarray, ...]:
+        found = Lloyd(rows, watcher, "search", share).run(
+            centers, np.minimum(budgets, TUNING.trial_iterations), 1e-5, TUNING.relaxation, gain
         )
+        centers = rows.backend.to_host(found.centers).reshape(rows.problems, k, -1)
+        return centers, found.errors, np.asarray(found.iterations)
 
-    def polish(centers: np.ndarray) -> Clustering:
-        return lloyd.run(centers, min(TRIAL_ITERATIONS, left()), 1e-5, STRIDE, gain)
-
-    best = polish(seeds)
-    most, failures = math.ceil(k / 5), 0
-    removals, splits = np.zeros(k), np.zeros(k)  # how often each has been tried in vain
-    while k > 1 and best.squared_total > 0 and failures < patience and left() > 2:
-        tightness = best.squared_total / max(lloyd.scatter, 1e-300)
-        centers = rows.metric.compared(best.centers)
-        trainer = rows.start_training(fresh(centers, 1, deal(rows.n, 1, rng), 0, tightness))
-        trainer.label(0)
-        monitor.record(lloyd.stage, best.squared_total, lloyd.share)
+    best, errors, used = polished(rows, seeds, left)
+    left -= used
+    most, failures = np.full(count, math.ceil(k / 5)), np.zeros(count, np.int64)
+    optimism = TUNING.optimism * min(1, TUNING.patience / patience)  # more patience, longer odds
+    dearness, promise = np.full((count, k), optimism), np.ones((count, k))
+    own = np.arange(count)  # the problems that are still in `rows`
+    while k > 1 and not monitor.stopped:
+        is_open = ((errors > 0) & (failures < patience) & (left > 2))[own]
+        if not (remaining := np.count_nonzero(is_open)):
+            break
+        if remaining <= (1 - FINISHED_SHARE) * len(own):
+            rows, own, is_open = _only(rows, is_open), own[is_open], is_open[is_open]
+        centers = rows.metric.compared(best[own].reshape(-1, rows.d))
+        start = start_from(rows, centers, errors[own] / rows.scatter.weights, 0)
+        trainer = Trainer(rows, start, one_batch(rows))
+        trainer.step(0, None)
+        watcher.record("search", errors[0], share)
+        left[own] -= is_open
         usage = trainer.usage()
-        losses = OPTIMISM * usage.utility * 1.3**removals
-        moves = plan_moves(rows, trainer, usage, losses, 0.8**splits, most, rng)
+        losses = usage.utility * dearness[own]
+        moves = plan_moves(trainer, usage, losses, promise[own], most[own] * is_open, rng)
         if moves is None:
             break
         make_moves(trainer, moves)
-        victims, donors = moves.victims, moves.splits.clusters
-        trial = polish(trainer.centers().astype(rows.center_dtype))
-        if trial.squared_total < best.squared_total * (1 - 1e-4):
-            best, failures = trial, 0
-            removals[victims] = splits[donors] = 0
-        else:
-            most, failures = max(1, len(victims) // 2), failures + 1
-            if len(victims) == 1:
-                removals[victims] += 1
-                splits[donors] += 1
-    return best
+        is_tried = moves.counts > 0
+        trial, trial_errors, used = polished(
+            rows, rounded(rows, trainer.table.centers)[1], left[own] * is_tried
+        )
+        left[own] -= used
+        is_better = is_tried & (trial_errors < errors[own] * (1 - LEAST_IMPROVEMENT))
+        best[own[is_better]], errors[own[is_better]] = trial[is_better], trial_errors[is_better]
+        failures[own] = np.where(is_better, 0, np.where(is_tried, failures[own] + 1, patience))
+        most[own] = np.where(is_better, most[own], np.maximum(moves.counts // 2, 1))
+        problems = moves.victims // k
+        victims, donors = (own[problems] * k + part % k for part in (moves.victims, moves.donors))
+        has_won, has_failed = is_better[problems], moves.counts[problems] == 1
+        dearer = dearness.take(victims) * DEARER**has_failed
+        dearness.put(victims, np.where(has_won, optimism, dearer))
+        promise.put(donors, np.where(has_won, 1, promise.take(donors) * POORER**has_failed))
+    if count > 1:
+        monitor.record("search", errors.sum(), share * (iterations - left.min()))
+    return best.reshape(-1, best.shape[2])
+
+
+def _only(rows: Block, is_kept: np.ndarray) -> Block:
+    indices = np.flatnonzero(is_kept.repeat(rows.length))
+    weights = None if rows.weights is None else rows.weights[indices]
+    return rows.subset(indices, weights, len(indices) // rows.length)

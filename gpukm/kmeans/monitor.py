@@ -43,9 +43,12 @@ class Monitor:
 
     def record(self, stage: str, squared_total: float, share: float = 1.0) -> None:
         """Note work on `share` of the rows. After a whole pass, the callback may stop the fit."""
-        self.passes += share
-        if self.passes > len(self.history) + 1 - 1e-9:
+        if self.completes_pass(share):
             self._add_entry(stage, squared_total)
+        self.passes += share
+
+    def completes_pass(self, share: float) -> bool:
+        return self.passes + share > len(self.history) + 1 - 1e-9
 
     def end_run(self, stage: str, squared_total: float) -> None:
         """Count a pass that was only begun."""

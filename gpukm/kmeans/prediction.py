@@ -1,11 +1,14 @@
 """What turns centres into the labels that users see: cluster numbers, and -1 for outliers."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.backends.metric import Metric
-from gpukm.backends.protocol import BackendArray, Block, Rows
+from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.state import BackendArray
 from gpukm.datasets.passes import distances_to
 from gpukm.kmeans.fit import Fitted, trainable
 from gpukm.kmeans.neighbors import nearest_centers
@@ -71,23 +74,39 @@ class Predictor(NamedTuple):
         return self.metric.distances(squared), self.numbers(self._places(found))
 
 
+@dataclass(frozen=True)
+class _Largest:
+    values: np.ndarray
+
+    def __add__(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.values, other.values))
+
+
+def _radii(predictor: Predictor, block: Block, first: int) -> tuple[_Largest, np.ndarray]:
+    (indices, distances), k = predictor.nearest(block), len(predictor.centers)
+    counted, radii = slice(None) if block.weights is None else block.weights > 0, np.zeros(k)
+    np.maximum.at(radii, indices[counted], distances[counted])
+    return _Largest(radii), np.bincount(indices[counted], minlength=k)
+
+
+def _outliers(predictor: Predictor, block: Block, first: int) -> tuple[list[np.ndarray]]:
+    return ([np.flatnonzero(predictor.is_outlier(*predictor.nearest(block))) + first],)
+
+
 def with_radii(rows: Rows, result: Fitted, factor: float) -> tuple[Fitted, np.ndarray]:
     """How far each centre's farthest row is; for a tiny cluster, at least the median of that.
 
-    Rows with no weight or no direction do not count, so those may come back as outliers.
+    Rows with no weight or of norm zero do not count, so those may come back as outliers.
     """
-    predictor, k = (
-        Predictor(rows.metric.compared(result.centers), rows.metric),
-        len(result.centers),
-    )
-    places, distances = predictor.nearest(rows)
-    weights, radii = trainable(rows).weights, np.zeros(k)
-    counted = slice(None) if weights is None else weights > 0
-    np.maximum.at(radii, places[counted], distances[counted])
-    is_tiny = np.bincount(places[counted], minlength=k) < TELLING_SIZE
+    predictor = Predictor(rows.metric.compared(result.centers), rows.metric)
+    largest, sizes = trainable(rows).map_reduce(partial(_radii, predictor))
+    radii, is_tiny = largest.values, sizes < TELLING_SIZE
     radii[is_tiny] = radii[is_tiny].clip(np.median(radii if is_tiny.all() else radii[~is_tiny]))
-    is_outlier = predictor._replace(limits=factor * radii).is_outlier(places, distances)
-    return result._replace(labels=np.where(is_outlier, OUTLIER, result.labels)), radii
+    if sizes.sum() < rows.n:
+        (found,) = rows.map_reduce(partial(_outliers, predictor._replace(limits=factor * radii)))
+        result.labels[np.concatenate(found)] = OUTLIER
+        result = result._replace(found=None)
+    return result, radii
 
 
 def matched_numbers(centers: Block, earlier: np.ndarray, earlier_ids: np.ndarray) -> np.ndarray:

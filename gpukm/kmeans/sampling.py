@@ -1,95 +1,91 @@
-"""Weighted samples that stand for all the rows, drawn in one pass over any number of blocks."""
+"""Weighted samples that stand for all the rows."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from gpukm.backends.protocol import Block, Rows
-from gpukm.datasets.passes import distances_to, total_scatter
+from gpukm.backends.state import BackendArray
 
-
-@dataclass(frozen=True)
-class Lowest:
-    """The entries with the `count` lowest keys. Adding two keeps the lowest of both."""
-
-    count: int
-    keys: np.ndarray
-    columns: tuple[np.ndarray, ...]
-
-    def trimmed(self) -> "Lowest":
-        if len(self.keys) <= self.count:
-            return self
-        kept = np.sort(np.argpartition(self.keys, self.count - 1)[: self.count])
-        return Lowest(self.count, self.keys[kept], tuple(column[kept] for column in self.columns))
-
-    def __add__(self, other: "Lowest") -> "Lowest":
-        columns = tuple(map(np.concatenate, zip(self.columns, other.columns, strict=True)))
-        return Lowest(self.count, np.concatenate([self.keys, other.keys]), columns).trimmed()
+JITTERS = 4096
 
 
 def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
-    """`size` rows with their own weights, one of them not 0, and their numbers."""
-    numbers = np.sort(rng.choice(rows.n, size, replace=False))
+    """`size` rows with their own weights, one of them not 0, and their indices."""
+    indices = np.sort(rng.choice(rows.n, size, replace=False))
     if rows.weights is None:
-        return rows.subset(numbers, None), numbers
-    if not rows.weights[numbers].any():
-        numbers[0] = rows.weights.argmax()
-    return rows.subset(numbers, rows.weights[numbers]), numbers
+        return rows.subset(indices, None), indices
+    if not rows.weights[indices].any():
+        indices[0] = rows.weights.argmax()
+    return rows.subset(indices, rows.weights[indices]), indices
 
 
-def _draw_from(
-    centers: np.ndarray, floor: float, count: int, seed: int, block: Block, first: int
-) -> tuple[Lowest]:
-    masses = distances_to(block, centers)[1]
-    masses += floor
-    if block.weights is not None:
-        masses *= block.weights
-    keys = np.random.default_rng([seed, first]).random(block.n)
-    np.divide(keys, masses, out=keys, where=masses > 0)
-    keys[masses == 0] = np.inf
-    kept = np.sort(np.argpartition(keys, min(count, block.n) - 1)[:count])
-    return (Lowest(count, keys[kept], (kept + first, masses[kept])),)
+def strata(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Shape (1, count): a random point in each of `count` equal parts of [0, 1)."""
+    jitters = rng.random(min(count, JITTERS))  # repeated, since a million draws take a while
+    points = np.arange(0, count, len(jitters))[:, None] + (np.arange(len(jitters)) + jitters)
+    points /= count
+    return points.reshape(1, -1)[:, :count]
 
 
-def draw(
-    rows: Rows, centers: np.ndarray, floor: float, size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `size` rows, by weight x (D² + `floor`), and the chance that each had.
+def _draw(
+    means: np.ndarray, mix: np.ndarray, fractions: np.ndarray, block: Block
+) -> tuple[BackendArray, BackendArray]:
+    return block.draw(block.residuals(means, block.problem_labels()), fractions, mix)
 
-    This is priority sampling: the rows with the lowest random keys win, and the first loser's key
-    gives every winner's chance.
+
+def _draw_share(
+    means: np.ndarray, mix: np.ndarray, shares: dict, block: Block, first: int
+) -> tuple[list, list]:
+    fractions, expected = shares[first]
+    if not len(fractions):
+        return [], []
+    indices, weights = map(block.backend.to_host, _draw(means, mix, fractions[None], block))
+    return [indices + first], [weights * (len(fractions) / expected)]
+
+
+def _shares(rows: Rows, mix: np.ndarray, fractions: np.ndarray) -> dict:
+    """For each block, the fractions of its own mass to draw at, and how many it should expect."""
+    firsts, totals = map(np.array, zip(*sorted(rows.scatter.blocks.items()), strict=True))
+    if rows.weights is None:
+        masses = totals + mix[0] * np.diff(firsts, append=rows.n)
+    else:
+        masses = totals + mix[0] * np.add.reduceat(rows.weights, firsts)
+        masses += mix[1] * np.add.reduceat(rows.weights > 0, firsts, dtype=np.int64)
+    edges = np.append(0, masses.cumsum())
+    edges /= edges[-1]
+    parts = np.split(fractions, fractions.searchsorted(edges[1:-1]))
+    return {
+        first: ((part - start) / width, width * len(fractions))
+        for first, part, start, width in zip(firsts, parts, edges, np.diff(edges), strict=False)
+    }
+
+
+def coreset(
+    rows: Rows, size: int, k: int, rng: np.random.Generator
+) -> tuple[Block, BackendArray | None]:
+    """`size` weighted rows of each problem, and their indices; or all, if that is not many more.
+
+    As in Bachem et al.'s lightweight coresets (2018), they are drawn by weight and by weight x
+    squared distance from the mean, in equal parts, so that far-off rows are seen however few they
+    are. With weights, a third part is uniform, or a few heavy rows could fill the sample.
     """
-    (lowest,) = rows.map_reduce(
-        partial(_draw_from, centers, floor, size + 1, int(rng.integers(2**63)))
-    )
-    numbers, masses = lowest.columns
-    threshold = lowest.keys.max() if len(numbers) > size else np.inf
-    won = lowest.keys < threshold
-    return numbers[won], np.minimum(masses[won] * threshold, 1)
-
-
-def coreset(rows: Rows, size: int, k: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
-    """`size` weighted rows, or at least k, and their numbers; or all, if that is not many more.
-
-    Half are drawn by weight and half by weight x squared distance from the mean, so that far-off
-    rows are seen however few they are.
-    """
-    if rows.n <= max(k, min(1.5 * size, rows.sample_limit or size)):
-        return rows.whole(), np.arange(rows.n)
-    size = max(k, min(size, rows.sample_limit or size))
-    total_weight = rows.n if rows.weights is None else rows.weights.sum()
-    floor = total_scatter(rows) / total_weight or 1.0
-    numbers, chances = draw(rows, rows.spread().mean[None], floor, size, rng)
-    weights = (1 if rows.weights is None else rows.weights[numbers]) / chances
-    if missing := max(0, k - len(numbers)):  # too few rows have weight
-        numbers = np.append(numbers, np.setdiff1d(np.arange(k), numbers)[:missing])
-        weights = np.pad(weights, (0, missing))
-    return rows.subset(numbers, weights), numbers
+    if rows.length <= max(3 * k, min(1.5 * size, rows.sample_limit)):
+        return rows.whole(), None
+    scatter, fractions = rows.scatter, strata(max(3 * k, min(size, rows.sample_limit)), rng)
+    totals = np.where(scatter.totals > 0, scatter.totals, scatter.weights)
+    uniform = rows.is_weighted / rows.length
+    mix = np.column_stack([totals / scatter.weights, totals * uniform])
+    if isinstance(rows, Block):
+        indices, weights = _draw(scatter.means, mix, fractions, rows)
+    else:
+        task = partial(_draw_share, scatter.means, mix, _shares(rows, mix[0], fractions[0]))
+        indices, weights = map(np.concatenate, rows.map_reduce(task))
+    return rows.subset(indices, weights, rows.problems), indices
 
 
 def lowest_by_label(labels: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The places of the `counts[c]` lowest keys with each label c."""
+    """The indices of the `counts[c]` lowest keys with each label c."""
     order = keys.argsort(stable=True)
     order = order[labels[order].astype(np.min_scalar_type(len(counts))).argsort(stable=True)]
     sizes, own = np.bincount(labels, minlength=len(counts)), labels[order]

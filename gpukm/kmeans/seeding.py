@@ -1,21 +1,15 @@
-"""Starting centres: k-means++ in batches, k-means||, and random rows."""
+"""Starting centres: k-means++ in rounds, k-means||, and random rows."""
 
 import math
 from functools import partial
 
 import numpy as np
 
-from gpukm.backends.protocol import Block, Potential, Rows
+from gpukm.backends.protocol import Block, Rows
+from gpukm.datasets.passes import distances_to
 from gpukm.kmeans.monitor import Monitor
-from gpukm.kmeans.sampling import draw
-
-MOST_PROPOSALS = 2048
-# Bounds the table of distances from proposals to witnesses, and the proposals' own copy.
-TABLE_ENTRIES = 2**24
-PROPOSAL_VALUES = 2**23
-# Greedy trials are judged on this many rows per seed so far, within the limits below.
-WITNESSES_PER_SEED = 48
-FEWEST_WITNESSES, MOST_WITNESSES = 2**12, 2**16
+from gpukm.kmeans.sampling import strata
+from gpukm.kmeans.tuning import TUNING
 
 
 def greedy_trials(k: int) -> int:
@@ -25,60 +19,63 @@ def greedy_trials(k: int) -> int:
 def d2_seeds(
     rows: Block, k: int, trials: int, rng: np.random.Generator, monitor: Monitor | None = None
 ) -> np.ndarray:
-    """Row numbers of k seeds, each the best of `trials` rows drawn by weight x D².
+    """Indices of k seeds for each problem, each the best of `trials` rows drawn by weight x D².
 
-    A round draws many proposals from a D² that then goes stale. Accepting each with probability
-    (D² now) / (D² when drawn) gives the distribution of one pass over the rows for every seed.
+    This is k-means++ (Arthur and Vassilvitskii, 2007). A round draws many proposals from a D² that
+    then goes stale. Accepting each with probability (D² now) / (D² when drawn) gives the
+    distribution of one pass over the rows for every seed.
     """
-    potential = rows.start_seeding()
-    seeds = new_seeds = potential.draw(rng.random(1))[0]
-    while len(seeds) < k:
-        total = potential.lower(new_seeds)
-        if not total > 0:  # every row that has weight is a seed already
-            return np.concatenate([seeds, _spare_rows(rows, seeds, k - len(seeds), rng)])
-        wanted = k - len(seeds)
-        count = min(3 * trials * wanted, MOST_PROPOSALS, PROPOSAL_VALUES // rows.d)
-        if trials > 1:
-            count = min(count, 3 * trials * (len(seeds) + 8))  # early rounds go stale fast
-            judges = WITNESSES_PER_SEED * (len(seeds) + count // (2 * trials))
-            judges = min(max(judges, FEWEST_WITNESSES), MOST_WITNESSES, rows.n)
-            count = min(count, TABLE_ENTRIES // judges)
-        proposals, stale = potential.draw(rng.random(max(count, trials)))
-        thresholds = stale * rng.random(len(stale))
-        witnesses, weights = np.empty(0, np.int64), np.empty(0)
-        if trials > 1:
-            witnesses, weights = _witnesses(rows, potential, total, judges, proposals, rng)
-        new_seeds = potential.choose(proposals, thresholds, wanted, trials, witnesses, weights)
-        seeds = np.concatenate([seeds, new_seeds])
+    problems, nearest = rows.problems, None
+    fresh = rows.backend.to_host(rows.draw(None, rng.random((problems, 1)))[0]).reshape(-1, 1)
+    seeds, counts = fresh.repeat(k, axis=1), np.ones(problems, np.int64)
+    is_open = counts < k
+    while is_open.any():
+        nearest, have = rows.lowered(nearest, fresh), int(counts[is_open].min())
+        count, evaluated = _round_sizes(rows, have, k, trials)
+        fractions, uniforms = rng.random((2, problems, count))
+        proposals, sample = rows.draw(nearest, fractions)[0], None
+        if 0 < evaluated < rows.length:  # drawn by D², so that a tiny far-off cluster has its say
+            sample = rows.draw(nearest, strata(evaluated, rng))
+        wanted = min(k - have, count // trials)
+        fresh = rows.choose_seeds(nearest, proposals, uniforms, wanted, trials, sample)
+        slots = counts[:, None] + np.arange(wanted)
+        is_new = (fresh >= 0) & (slots < k)
+        seeds[is_new.nonzero()[0], slots[is_new]] = fresh[is_new]
+        added = is_new.sum(axis=1)
+        counts += added
+        is_open = (counts < k) & (added > 0)  # none is added once every row with weight is a seed
+        fresh = np.where(is_new, fresh, seeds[:, :1])[:, : added.max()]
         if monitor:
-            monitor.show("seeding", len(seeds), k)
-    return seeds
+            monitor.show("seeding", int(counts.min()), k)
+    for problem in np.flatnonzero(counts < k).tolist():
+        first, found = problem * rows.length, counts[problem]
+        taken = seeds[problem, :found] - first
+        seeds[problem, found:] = first + _spare_rows(rows, taken, k - found, rng, first)
+    return seeds.ravel()
 
 
-def _witnesses(
-    rows: Block,
-    potential: Potential,
-    total: float,
-    count: int,
-    proposals: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """About `count` weighted rows whose total D² stands for that of all rows."""
-    own_weights = np.broadcast_to(1.0, rows.n) if rows.weights is None else rows.weights
-    if count == rows.n:
-        return np.arange(rows.n), own_weights.copy()
-    # Drawn by D², so that a tiny far-off cluster has its say.
-    drawn, stale = potential.draw((np.arange(count) + rng.random(count)) / count)
-    witnesses, first, repeats = np.unique(drawn, return_index=True, return_counts=True)
-    weights = repeats * (total / count / stale[first])
-    # A proposal gains most from its own row, so that must count once, and not by luck of the draw.
-    is_other, own = ~np.isin(witnesses, proposals), np.unique(proposals)
-    return np.append(witnesses[is_other], own), np.append(weights[is_other], own_weights[own])
+def _round_sizes(rows: Block, have: int, k: int, trials: int) -> tuple[int, int]:
+    """How many proposals a round draws for each problem, and on how many rows it judges them."""
+    entries = TUNING.table_entries
+    if rows.problems > 1:
+        entries = max(entries, rows.backend.batch_values) // rows.problems
+    count = min(3 * trials * (k - have), TUNING.most_proposals, math.isqrt(entries))
+    count, evaluated = min(count, TUNING.proposal_values // rows.d), 0
+    if trials > 1:
+        count = min(count, 3 * trials * (have + 8))  # early rounds go stale fast
+        evaluated = TUNING.evaluation_rows_per_seed * (have + count // (2 * trials))
+        evaluated = max(evaluated, TUNING.fewest_evaluation_rows)
+        evaluated = min(evaluated, TUNING.most_evaluation_rows, rows.length)
+        count = min(count, entries // evaluated)
+    return max(count, trials), evaluated
 
 
-def _spare_rows(rows: Rows, taken: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def _spare_rows(
+    rows: Rows, taken: np.ndarray, count: int, rng: np.random.Generator, first: int = 0
+) -> np.ndarray:
     """Rows to fill up with once the distinct ones have run out, if possible rows with weight."""
-    spare = np.ones(rows.n, bool) if rows.weights is None else rows.weights > 0
+    n = rows.length
+    spare = np.ones(n, bool) if rows.weights is None else rows.weights[first : first + n] > 0
     spare[taken] = False
     pool = np.flatnonzero(spare)
     return (
@@ -91,18 +88,30 @@ def _nearest_weights(centers: np.ndarray, block: Block, first: int) -> tuple[np.
     return (np.bincount(labels, block.weights, len(centers)).astype(np.float64),)
 
 
-def parallel_candidates(
-    rows: Rows, k: int, rounds: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The oversampling of k-means||: row numbers, and the weight that is nearest to each.
+def _oversampled(
+    centers: np.ndarray, count: int, seed: int, block: Block, first: int
+) -> tuple[list[np.ndarray], ...]:
+    """The rows with the lowest random keys, which is priority sampling by weight x D²."""
+    masses = distances_to(block, centers)[1] * (1 if block.weights is None else block.weights)
+    kept = np.flatnonzero(masses)
+    keys = np.random.default_rng([seed, first]).random(len(kept)) / masses[kept]
+    best = keys.argpartition(count)[:count] if len(keys) > count else slice(None)
+    return [kept[best] + first], [keys[best]]
 
-    Each round is one pass, and draws k more rows by D².
+
+def parallel_candidates(
+    rows: Rows, k: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The oversampling of k-means||: row indices, and the weight that is nearest to each.
+
+    Each round is one pass, and draws k more rows by D² (Bahmani et al., 2012).
     """
     candidates = random_seeds(rows, 1, rng)
     centers = rows.take(candidates)
-    for _ in range(rounds):
-        drawn = draw(rows, centers, 0, k, rng)[0]
-        if not len(drawn):
+    for _ in range(TUNING.parallel_rounds):
+        task = partial(_oversampled, centers, k, int(rng.integers(2**63)))
+        drawn, keys = map(np.concatenate, rows.map_reduce(task))
+        if not len(drawn := np.sort(drawn[keys.argsort()[:k]])):
             break
         candidates, centers = np.append(candidates, drawn), np.vstack([centers, rows.take(drawn)])
     weights = rows.map_reduce(partial(_nearest_weights, centers))[0]
@@ -112,7 +121,7 @@ def parallel_candidates(
 
 
 def random_seeds(rows: Rows, k: int, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers of k seeds, drawn by weight without replacement."""
+    """Indices of k seeds, drawn by weight without replacement."""
     if rows.weights is None:
         return rng.choice(rows.n, k, replace=False)
     count = min(k, int(np.count_nonzero(rows.weights)))

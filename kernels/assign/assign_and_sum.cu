@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         const index_t number = blockIdx.y * n + lesser(first + lane, n - 1);
         real_t values[COLUMNS], distance;
         const int label = search.label(Row(rows, affine, number, d), values, distance);
-        if (is_present) labels[number] = label;
+        if (is_present) labels[number] = blockIdx.y * k + label;
         if (partials != nullptr) search.add(values, label, weight_of(weights, number), is_present);
     }
     if (partials == nullptr) return;

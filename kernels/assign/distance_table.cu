@@ -1,5 +1,5 @@
 // Writes every distance between some rows and some centres.
-// direct_tile.cuh says what a block and a thread own.
+// direct_tile.cuh says what a block and a thread own; blockIdx.y is the problem.
 //
 // OUT  the table's element type
 #include "assign/direct_tile.cuh"
@@ -12,17 +12,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     distance_table(const row_t* __restrict__ rows, const double* __restrict__ affine,
                    const index_t* __restrict__ listed, index_t count, int d,
                    const double* __restrict__ centers, int k, int as_reported, index_t row_stride,
-                   index_t center_stride, out_t* __restrict__ table) {
+                   index_t center_stride, index_t problem_stride, out_t* __restrict__ table) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ DirectTiles tiles;
     const int center_tiles = (k + TILE_CENTERS - 1) / TILE_CENTERS;
     const index_t first_row = static_cast<index_t>(blockIdx.x / center_tiles) * TILE_ROWS;
     const int first_center = blockIdx.x % center_tiles * TILE_CENTERS;
     if (threadIdx.x < TILE_ROWS) {
-        const index_t place = lesser(first_row + threadIdx.x, count - 1);
+        const index_t place = blockIdx.y * count + lesser(first_row + threadIdx.x, count - 1);
         numbers[threadIdx.x] = listed == nullptr ? place : listed[place];
     }
 
+    centers += static_cast<index_t>(blockIdx.y) * k * d;
+    table += blockIdx.y * problem_stride;
     real_t distances[THREAD_ROWS][SLOTS];
     measure_tile(
         distances, tiles, rows, affine, numbers, d,

@@ -26,7 +26,8 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     const bool is_padding = source < 0;
     const Row row(rows, affine, blockIdx.y * count + greater(source, index_t(0)), d);
     const index_t place = blockIdx.y * padded_count + vector;
-    const float factor = factors == nullptr || is_padding ? 1.0f : factors[source];
+    const float factor =
+        factors == nullptr || is_padding ? 1.0f : factors[blockIdx.y * count + source];
 
     double length = 0.0, residual = 0.0;  // both squared
 #pragma unroll 4

@@ -4,8 +4,8 @@
 
 constexpr int WARPS = 8;
 
-// Partials lie as sum_spans.cu writes them or, with no `starts`, as `layers` whole sets of sums.
-// Sets *found_empty, if given, when a cluster has no weight.
+// Partials lie as sum_spans.cu writes them or, with no `starts`, as `layers` whole sets of sums for
+// each problem. Sets a problem's `found_empty`, if given, when one of its k clusters has no weight.
 extern "C" __global__ void __launch_bounds__(WARPS* WARP)
     add_partials(const double* __restrict__ partials, const index_t* __restrict__ starts,
                  int span_rows, int layers, int k, int d, double* __restrict__ sums,
@@ -17,10 +17,10 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP)
     const index_t label = blockIdx.x / groups;
     const int column = blockIdx.x % groups * WARP + lane;
 
-    index_t first = label, count = layers, stride = k;
+    index_t first = label / k * layers * k + label % k, count = layers, stride = k;
     if (starts != nullptr) {
         const index_t begin = starts[label], end = starts[label + 1];
-        first += begin / span_rows;
+        first = label + begin / span_rows;
         count = end > begin ? (end - 1) / span_rows - begin / span_rows + 1 : 0;
         stride = 1;
     }
@@ -35,5 +35,5 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP)
     if (warp != 0 || column > d) return;
     for (int other = 1; other < WARPS; ++other) total += warp_totals[other][lane];
     sums[label * (d + 1) + column] = total;
-    if (column == d && total == 0.0 && found_empty != nullptr) *found_empty = 1;
+    if (column == d && total == 0.0 && found_empty != nullptr) found_empty[label / k] = 1;
 }

@@ -1,4 +1,5 @@
-// prefix[i] = the sum of the first i values, for i up to `count`. One block; a thread owns a run.
+// prefix[i] = the sum of the first i values, for i up to `count`. A block owns one of several
+// arrays that lie end to end, and a thread owns a run.
 //
 // Runs are joined one after another, not in a tree. So in floating point, too, the result never
 // falls, and it stays level across a zero.
@@ -14,6 +15,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                const index_t* halt) {
     __shared__ value_t run_totals[THREADS];
     if (halted(halt)) return;
+    values += blockIdx.x * count;
+    prefix += blockIdx.x * (count + 1);
     const index_t run = (count + THREADS - 1) / THREADS;
     const index_t begin = lesser(threadIdx.x * run, count), end = lesser(begin + run, count);
 

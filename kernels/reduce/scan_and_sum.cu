@@ -2,14 +2,15 @@
 // and reads every label; column d is the weight.
 #include "rows.cuh"
 
-// Sets *found_empty, if given, when a cluster has no weight.
+// Sets a problem's `found_empty`, if given, when one of its k clusters has no weight.
 extern "C" __global__ void __launch_bounds__(128, 8)
     scan_and_sum(const row_t* __restrict__ rows, const double* __restrict__ affine,
                  const double* __restrict__ weights, int n, int d, const int* __restrict__ labels,
-                 int k, double* __restrict__ sums, index_t* found_empty, const index_t* halt) {
+                 int clusters, int k, double* __restrict__ sums, index_t* found_empty,
+                 const index_t* halt) {
     const int lane = threadIdx.x % WARP, groups = d / WARP + 1;
     const index_t cluster = global_thread() / WARP / groups;
-    if (halted(halt) || cluster >= k) return;
+    if (halted(halt) || cluster >= clusters) return;
     const int column = global_thread() / WARP % groups * WARP + lane;
     double total = 0.0;
 #pragma unroll 4
@@ -23,5 +24,5 @@ extern "C" __global__ void __launch_bounds__(128, 8)
         }
     }
     if (column <= d) sums[cluster * (d + 1) + column] = total;
-    if (column == d && total == 0.0 && found_empty != nullptr) *found_empty = 1;
+    if (column == d && total == 0.0 && found_empty != nullptr) found_empty[cluster / k] = 1;
 }

@@ -55,3 +55,10 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     const int label = labels[row];
     order[starts[label] + table[row / chunk_rows * k + label] + ranks[row]] = row;
 }
+
+// Turns each problem's own labels into indices among all problems' centres. A thread owns a row.
+extern "C" __global__ void __launch_bounds__(256, 4)
+    stack_labels(index_t count, index_t n, int k, int* __restrict__ labels, const index_t* halt) {
+    const index_t row = global_thread();
+    if (!halted(halt) && row < count) labels[row] += row / n * k;
+}

@@ -1,55 +1,68 @@
-// Draws rows in proportion to weight x value, through a prefix sum over chunks of rows.
-// Run sum_chunks, prefix_sum, then draw_rows. A missing array counts as all ones.
+// Draws rows in proportion to their mass, through a prefix sum over chunks of rows.
+// Run sum_chunks, prefix_sum, then draw_rows. blockIdx.y is the problem.
 #include "common.cuh"
 
 constexpr int CHUNK_ROWS = 256;
 
-__device__ __forceinline__ double mass(const double* values, const double* weights, index_t row) {
-    return __dmul_rn(values == nullptr ? 1.0 : values[row],
-                     weights == nullptr ? 1.0 : weights[row]);
-}
+// As `Block.draw` in backends/protocol.py defines it. A missing array counts as all ones.
+struct Masses {
+    const double *values, *weights, *mix;
+
+    __device__ __forceinline__ double operator[](index_t row) const {
+        const double value = values == nullptr ? 1.0 : values[row],
+                     weight = weight_of(weights, row);
+        if (mix == nullptr) return __dmul_rn(value, weight);
+        const double mass = __dmul_rn(value + mix[2 * blockIdx.y], weight);
+        return weight > 0.0 ? mass + mix[2 * blockIdx.y + 1] : 0.0;
+    }
+};
 
 // A warp owns a chunk.
 extern "C" __global__ void __launch_bounds__(256, 4)
-    sum_chunks(const double* __restrict__ values, const double* __restrict__ weights, index_t n,
-               double* __restrict__ chunk_totals) {
-    const index_t chunk = global_thread() / WARP;
-    if (chunk * CHUNK_ROWS >= n) return;
+    sum_chunks(const double* __restrict__ values, const double* __restrict__ weights,
+               const double* __restrict__ mix, index_t n, double* __restrict__ chunk_totals) {
+    const index_t chunk = global_thread() / WARP, chunks = (n + CHUNK_ROWS - 1) / CHUNK_ROWS;
+    if (chunk >= chunks) return;
     const int lane = threadIdx.x % WARP;
+    const Masses masses = {values, weights, mix};
     const index_t end = lesser(n, (chunk + 1) * CHUNK_ROWS);
     double total = 0.0;
     for (index_t row = chunk * CHUNK_ROWS + lane; row < end; row += WARP)
-        total += mass(values, weights, row);
+        total += masses[blockIdx.y * n + row];
     total = lane_sum(total);
-    if (lane == 0) chunk_totals[chunk] = total;
+    if (lane == 0) chunk_totals[blockIdx.y * chunks + chunk] = total;
 }
 
-// A thread owns a draw. However the sums round, it lands on a row with some mass.
+// A thread owns a draw. However the sums round, it lands on a row with some mass, if any has.
 extern "C" __global__ void __launch_bounds__(64)
-    draw_rows(const double* __restrict__ values, const double* __restrict__ weights, index_t n,
-              const double* __restrict__ prefix, const double* __restrict__ uniforms, int draws,
-              index_t* __restrict__ drawn, double* __restrict__ drawn_values) {
-    const index_t draw = global_thread();
+    draw_rows(const double* __restrict__ values, const double* __restrict__ weights,
+              const double* __restrict__ mix, index_t n, const double* __restrict__ prefix,
+              const double* __restrict__ fractions, index_t fraction_stride, index_t draws,
+              index_t* __restrict__ drawn, double* __restrict__ stands_for) {
+    const index_t draw = global_thread(), chunks = (n + CHUNK_ROWS - 1) / CHUNK_ROWS;
     if (draw >= draws) return;
-    const index_t chunks = (n + CHUNK_ROWS - 1) / CHUNK_ROWS;
-    const double total = prefix[chunks], target = __dmul_rn(uniforms[draw], total);
+    prefix += blockIdx.y * (chunks + 1);
+    const double total = prefix[chunks];
+    const double target = __dmul_rn(fractions[blockIdx.y * fraction_stride + draw], total);
 
-    index_t low = 0,
-            high = chunks - 1;  // the first chunk that ends past the target, or at the total
+    // The first chunk that ends past the target, or at the total.
+    index_t low = 0, high = chunks - 1;
     while (low < high) {
         const index_t middle = (low + high) / 2;
         if (prefix[middle + 1] > target || prefix[middle + 1] == total) high = middle;
         else low = middle + 1;
     }
+    const Masses masses = {values, weights, mix};
     const double remainder = target - prefix[low];
+    const index_t end = blockIdx.y * n + lesser(n, (low + 1) * CHUNK_ROWS);
+    index_t found = blockIdx.y * n + low * CHUNK_ROWS;
     double passed = 0.0;
-    index_t found = low * CHUNK_ROWS;
-    for (index_t row = found; row < lesser(n, (low + 1) * CHUNK_ROWS) && passed <= remainder;
-         ++row) {
-        const double row_mass = mass(values, weights, row);
-        if (row_mass > 0.0) found = row;
-        passed += row_mass;
+    for (index_t row = found; row < end && passed <= remainder; ++row) {
+        const double mass = masses[row];
+        if (mass > 0.0) found = row;
+        passed += mass;
     }
-    drawn[draw] = found;
-    drawn_values[draw] = values == nullptr ? 1.0 : values[found];
+    drawn[blockIdx.y * draws + draw] = found;
+    stands_for[blockIdx.y * draws + draw] =
+        total / draws / fmax(masses[found], 1e-300) * weight_of(weights, found);
 }

@@ -1,5 +1,5 @@
 // Labels for a training batch by direct differences, for keep_scores in batches.cu.
-// direct_tile.cuh says what a block and a thread own.
+// direct_tile.cuh says what a block and a thread own; blockIdx.y is the problem.
 #include "assign/direct_tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -11,8 +11,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     __shared__ DirectTiles tiles;
     __shared__ ClassScores<real_t, TILE_ROWS> found;
     const index_t place = static_cast<index_t>(blockIdx.x) * TILE_ROWS + threadIdx.x;
-    if (threadIdx.x < TILE_ROWS) numbers[threadIdx.x] = listed[lesser(place, count - 1)];
-    search_tile(found, tiles, rows, affine, numbers, d, centers, factors, k);
+    const index_t first = blockIdx.y * count, first_center = static_cast<index_t>(blockIdx.y) * k;
+    if (threadIdx.x < TILE_ROWS) numbers[threadIdx.x] = listed[first + lesser(place, count - 1)];
+    search_tile(found, tiles, rows, affine, numbers, d, centers + first_center * d,
+                factors + first_center, k);
     if (threadIdx.x < TILE_ROWS && place < count)
-        found.report(threadIdx.x, place, found_labels, found_scores);
+        found.report(threadIdx.x, first + place, found_labels, found_scores);
 }

@@ -17,9 +17,9 @@ __device__ __forceinline__ const TileScores& score_places(
                             center_count, width);
 }
 
-// With `probes`, the centres are the groups' leaders, and each row gets the best group of each
-// class to search. The group of its last label takes the place of the worst, if it is not among
-// them.
+// blockIdx.y is the problem. With `probes`, the centres are the coarse centroids, and each row gets
+// the best group of each class to search. The group of its last label takes the place of the worst,
+// if it is not among them.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
     score_batch_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
                        const index_t* __restrict__ listed, index_t count, int width,
@@ -29,11 +29,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
                        int* __restrict__ found_labels, double* __restrict__ found_scores) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ float floors[TILE_ROWS];
+    const index_t first_center =
+        static_cast<index_t>(blockIdx.y) * ((k + TILE_CENTERS - 1) / TILE_CENTERS * TILE_CENTERS);
     const TileScores& found =
-        score_places(lesser(global_thread(), count - 1), numbers, floors, rows, row_floors, listed,
-                     centers, center_floors, center_factors, k, width);
-    const index_t place = global_thread();
-    if (place >= count) return;
+        score_places(blockIdx.y * count + lesser(global_thread(), count - 1), numbers, floors, rows,
+                     row_floors, listed, centers + first_center * width,
+                     center_floors + first_center, center_factors + first_center, k, width);
+    if (global_thread() >= count) return;
+    const index_t place = blockIdx.y * count + global_thread();
     if (probes == nullptr) {
         found.report(threadIdx.x, place, found_labels, found_scores);
         return;

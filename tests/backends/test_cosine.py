@@ -63,3 +63,11 @@ def test_rows_or_centres_with_no_direction_at_all():
         KMeans(2, metric="cosine").fit(np.zeros((5, 3)))
     with pytest.raises(ValueError, match=r"init.* row 1"):
         KMeans(2, init=[[1, 0], [0, 0]], metric="cosine").fit(blobs(9, 2))
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+@pytest.mark.parametrize("scale", [1e-160, 1e-200, 1e-305])
+def test_very_short_rows_keep_their_labels(device, metric, scale):
+    X = blobs(60, 5, dtype=float)
+    model = with_centers(X[:4], device, metric=metric)
+    assert_array_equal(model.predict(X * scale), model.predict(X))

@@ -13,11 +13,10 @@ from scipy import sparse
 import gpukm
 from gpukm import KMedians, KMedoids, KPrototypes
 from gpukm.backends.cuda import cluster_measures
-from gpukm.cluster import alternation
 from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.data import blobs, near_ties
-from tests.helpers import customers, reloaded
+from tests.helpers import customers, reloaded, tune
 
 
 @pytest.mark.parametrize("d", [3, 40])
@@ -57,7 +56,7 @@ def test_a_weighted_median_is_that_of_repeated_rows(device, entries, dtype):
 
 
 def test_wild_outliers_barely_move_a_median(monkeypatch):
-    monkeypatch.setattr(alternation, "FEWEST_SAMPLE_ROWS", 500)
+    tune(monkeypatch, fewest_search_rows=500)
     X = blobs(3000, 2, 3, spread=100)
     clean = KMedians(3, random_state=0, device="cpu").fit(X).cluster_centers_
     X[:30] = 1e6

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpukm import KMeans
 from tests import reference
 from tests.data import blobs
-from tests.helpers import finds_every_group, grid_of_groups
+from tests.helpers import finds_every_group, grid_of_groups, tune
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -41,7 +41,8 @@ def test_lloyd_on_workers_is_lloyd_in_memory(client):
     )
 
 
-def test_a_worker_killed_mid_fit_changes_nothing(client):
+def test_a_worker_killed_mid_fit_changes_nothing(client, monkeypatch):
+    tune(monkeypatch, cheap_work=0, affordable_work=0, most_batches=8)
     X, means = grid_of_groups(4, 500)
     chunked, settings = (
         da.from_array(X, chunks=(2000, 2)),

@@ -5,15 +5,18 @@ import signal
 import subprocess
 import sys
 
+import dask.array
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukm import KMeans, MiniBatchKMeans, open_dataset
-from gpukm.kmeans import checkpoint, minibatch
+from gpukm.backends.numpy.rows import NumpyBackend
+from gpukm.datasets import placement
+from gpukm.kmeans import checkpoint
 from tests import reference
 from tests.data import blobs
-from tests.helpers import FIXTURES, awkward, finds_every_group, grid_of_groups, peak_bytes
+from tests.helpers import FIXTURES, awkward, finds_every_group, grid_of_groups, peak_bytes, tune
 
 
 def shards(folder, X, count=3):
@@ -92,10 +95,10 @@ def test_a_bad_memory_limit_is_named(limit):
 )
 def test_resuming_from_any_checkpoint_gives_the_same_bytes(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
-    monkeypatch.setattr(minibatch, "TWO_LEVEL_CLUSTERS", 10)
+    tune(monkeypatch, two_level_clusters=10, group_size=1, cheap_work=0)
     X, path, copies = blobs(4000, 5), tmp_path / "fit.npz", []
     model = KMeans(
-        12, checkpoint=path, memory_limit="1MB", random_state=0, device="cpu", **settings
+        20, checkpoint=path, memory_limit="1MB", random_state=0, device="cpu", **settings
     )
     offer = checkpoint.Checkpoint.offer
 
@@ -153,3 +156,34 @@ def test_a_format_1_checkpoint_resumes(tmp_path):
         checkpoint=path, callback=lambda entry: passes.append(entry.number),
     ).fit(X)  # fmt: skip
     assert passes[0] == 3
+
+
+@pytest.mark.parametrize("kind", ["plain", "heavy tails", "uneven weights"])
+@pytest.mark.parametrize("record_rows", [2**20, 2**12], ids=["whole record", "thinned"])
+def test_the_result_does_not_depend_on_free_memory(tmp_path, monkeypatch, stage, kind, record_rows):
+    X, weights = awkward(kind)
+    monkeypatch.setattr(NumpyBackend, "batch_values", 2**17)
+    monkeypatch.setattr(NumpyBackend, "record_rows", record_rows)
+    monkeypatch.setattr(placement, "WORKING_BYTES", 0)
+    dataset, fits = shards(tmp_path, X.astype(np.float32)), []
+    for free in (10**10, 10**6):
+        monkeypatch.setattr(NumpyBackend, "usable_bytes", lambda self, free=free: free)
+        model = KMeans(40, effort=0.4, random_state=0, device="cpu")
+        fits.append(model.fit(dataset, sample_weight=weights))
+    assert [fit.streamed_ for fit in fits] == [False, True]
+    assert fits[0].cluster_centers_.tobytes() == fits[1].cluster_centers_.tobytes()
+
+
+def test_every_placement_does_as_well_on_heavy_tails(tmp_path, stage):
+    X = np.random.default_rng(5).standard_cauchy((20_000, 4))
+    chunked, settings = dask.array.from_array(X, (5000, -1)), {"random_state": 5, "device": "cpu"}
+    resident = KMeans(30, max_iter=6, **settings).fit(X).inertia_
+    for rows, options in [
+        (X, {"checkpoint": tmp_path / "a"}),
+        (X, {"memory_limit": "2MB"}),
+        (chunked, {}),
+    ]:
+        with dask.config.set(scheduler="synchronous"):
+            assert (
+                KMeans(30, max_iter=6, **settings, **options).fit(rows).inertia_ < 1.05 * resident
+            )

@@ -6,14 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import cluster
 
 from gpukm import KMeans, kmeans_plusplus
-from gpukm.backends.cuda.rows import CudaBackend
-from gpukm.backends.numpy.rows import NumpyBackend
 from gpukm.datasets.placement import placed_rows
-from gpukm.kmeans import minibatch
 from gpukm.kmeans.sampling import coreset
+from gpukm.kmeans.training import Trainer, one_batch, partition, start_from
 from tests import reference
 from tests.data import blobs
-from tests.helpers import awkward, finds_every_group, grid_of_groups
+from tests.helpers import awkward, finds_every_group, grid_of_groups, tune
 
 
 @pytest.mark.parametrize("d", [2, 36])
@@ -53,12 +51,9 @@ def test_no_worse_than_scikit_learn(kind):
 
 def test_the_two_level_search_loses_little(device, monkeypatch):
     X = blobs(1000, 36, groups=100)
-    monkeypatch.setattr("gpukm.kmeans.auto.CHEAP_WORK", 0)
-    monkeypatch.setattr("gpukm.kmeans.auto.AFFORDABLE_WORK", 0)
+    tune(monkeypatch, cheap_work=0, affordable_work=0)
     flat = KMeans(100, random_state=0, device="cpu").fit(X)
-    monkeypatch.setattr(minibatch, "TWO_LEVEL_CLUSTERS", 100)
-    for backend in (CudaBackend, NumpyBackend):
-        monkeypatch.setattr(backend, "group_size", 5)
+    tune(monkeypatch, two_level_clusters=100, group_size=5)
     grouped = KMeans(100, random_state=0, device=device).fit(X)
     assert flat.inertia_ != grouped.inertia_ < 1.03 * flat.inertia_
     assert_array_equal(grouped.labels_, reference.labels(X, grouped.cluster_centers_))
@@ -108,23 +103,23 @@ def test_verbose_shows_progress(capsys):
 
 @pytest.mark.parametrize("distance", [1e3, 1e15])
 def test_a_far_centre_takes_no_rows_in_training(device, distance):
-    X, rng = blobs(300, 36), np.random.default_rng(0)
+    X = blobs(300, 36)
     with placed_rows(X, None, device) as rows:
-        start = minibatch.fresh(
-            np.vstack([X[:3], X[:1] + distance]), 1, minibatch.deal(300, 1, rng), 1, 1
-        )
-        trainer = rows.start_training(start)
-        trainer.label(0)
-        assert trainer.usage().weight.tolist() == [*np.bincount(reference.labels(X, X[:3])), 0]
+        start = start_from(rows, np.vstack([X[:3], X[:1] + distance]), np.full(1, 1e9), 1)
+        trainer = Trainer(rows, start, one_batch(rows))
+        trainer.step(0, None)
+        assert trainer.usage().weight[0].tolist() == [*np.bincount(reference.labels(X, X[:3])), 0]
 
 
 def test_a_training_step_never_waits_for_the_host(emulate):
     card, X, rng = emulate(), blobs(600, 36), np.random.default_rng(0)
     with placed_rows(X, None, "cuda") as rows:
-        trainer, _ = minibatch.start(rows, X[:20], minibatch.deal(600, 4, rng), rng)
+        trainer = Trainer(
+            rows, start_from(rows, X[:20], np.full(1, 1e9), 1), partition(rows, 4, 20, rng)
+        )
+        trainer.step(0, 0.5)
         card.counts.clear()
-        trainer.label(0)
-        trainer.absorb(0.5)
+        trainer.step(1, 0.5)
         assert card.counts["waits"] == card.counts["uploads"] == 0
         assert card.counts["score_batch_tensor"] == 1 and card.counts["launches"] <= 11
 
@@ -152,5 +147,7 @@ def test_a_coreset_keeps_far_rows_and_the_total_weight(heavy):
     X[-1], weights[:heavy] = 1e3, 1e9
     with placed_rows(X, weights, "cpu") as rows:
         sample, numbers = coreset(rows, 2000, 10, np.random.default_rng(0))
-    assert numbers[-1] == len(X) - 1 and 1000 <= len(numbers) < 2300
-    assert sample.weights[heavy:].sum() == pytest.approx(len(X), rel=0.1)
+    labels = KMeans(10, random_state=0, device="cpu").fit(X, sample_weight=weights).labels_
+    assert (labels == labels[-1]).sum() == 1 and (heavy or numbers[-1] == len(X) - 1)
+    assert 600 <= len(set(numbers)) <= len(numbers) == 2000
+    assert sample.weights[numbers >= heavy].sum() == pytest.approx(len(X), rel=0.1)

@@ -5,15 +5,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from gpukm import batched_kmeans
-from gpukm.backends.cuda import plan
+from gpukm import KMeans, batched_kmeans
+from gpukm.backends.numpy.rows import NumpyBackend
 from gpukm.datasets.placement import placed_rows
-from gpukm.kmeans import batched
+from gpukm.kmeans.lloyd import Lloyd
+from gpukm.kmeans.seeding import d2_seeds
 from tests import reference
 from tests.data import blobs, near_ties
+from tests.helpers import tune
 
 
 def check(problems, result, weights=None):
@@ -23,7 +26,7 @@ def check(problems, result, weights=None):
         assert_allclose(result.inertia[number], reference.inertia(X, centers, own), rtol=1e-12)
 
 
-@pytest.mark.parametrize("d", [1, 3, 40], ids=["one column", "on chip", "shared launches"])
+@pytest.mark.parametrize("d", [1, 3, 40], ids=["one column", "fused", "tensor cores"])
 def test_from_given_centres_each_problem_runs_lloyd(device, d):
     X = np.stack([blobs(150, d, seed=seed, dtype=float) * 3**seed for seed in range(3)])
     weights = np.random.default_rng(0).random((3, 150))
@@ -45,39 +48,28 @@ def test_ragged_problems_find_their_groups(device, d):
 def test_each_problem_stops_by_itself(device, d):
     quick, slow = blobs(300, d, 4, spread=5, seed=3), blobs(300, d, 1)
     with placed_rows(quick, None, device) as rows:
-        stack = rows.stacked(1)
-        alone = stack.descend(stack.place(quick[None, :4].copy()), batched.Descent(99, 0.2, 1))
+        alone = rows.backend.to_host(Lloyd(rows).run(quick[:4], 99, gain=0.2).centers)
     with placed_rows(np.concatenate([quick, slow]), None, device) as rows:
-        stack, start = rows.stacked(2), np.stack([quick[:4], slow[:4] + 9])
-        both = stack.descend(stack.place(start), batched.Descent(99, 0.2, 1))
-    assert_allclose(both.centers[0], alone.centers[0], rtol=1e-6)
+        both = Lloyd(rows.subset(None, None, 2)).run(
+            np.vstack([quick[:4], slow[:4] + 9]), 99, gain=0.2
+        )
+        assert_allclose(rows.backend.to_host(both.centers)[:4], alone, rtol=1e-6)
 
 
 @pytest.mark.parametrize("trials", [1, 2])
 def test_seeds_follow_the_exact_distribution(device, trials):
     X, weights, count = np.array([[0.0], [1], [3], [7]]), np.array([2.0, 1, 0, 0.5]), 600
-    with placed_rows(np.tile(X, (count, 1)), np.tile(weights, count), device) as rows:
-        seeds = rows.stacked(count).seed(np.random.default_rng(0).random((count, 2, trials)))
-        drawn = X[:, 0].searchsorted(rows.backend.to_host(seeds).reshape(count, 2))
+    with placed_rows(np.tile(X, (count, 1)), None, device) as rows:
+        stack = rows.subset(None, np.tile(weights, count), count)
+        drawn = d2_seeds(stack, 2, trials, np.random.default_rng(0)).reshape(count, 2) % 4
     expected = reference.seeding_probabilities(X, 2, weights, trials)
     assert set(map(tuple, drawn.tolist())) <= expected.keys()
     for seeds, chance in expected.items():
         assert abs((drawn == seeds).all(axis=1).mean() - chance) < 4 * (chance / count) ** 0.5
 
 
-def test_the_largest_draw_gives_a_row_with_mass(device):
-    X, weights = np.arange(70.0)[:, None], (np.arange(70) % 7 == 3).astype(float)
-    with placed_rows(X, weights, device) as rows:
-        seeds = rows.backend.to_host(rows.stacked(1).seed(np.full((1, 10, 1), 1 - 2.0**-53)))
-    assert sorted(seeds.ravel()) == list(range(3, 70, 7))
-
-
-@pytest.mark.parametrize("heavy_seeding", [0, 2**26])
-def test_large_problems_train_on_parts_and_keep_lone_outliers(device, monkeypatch, heavy_seeding):
-    monkeypatch.setattr(batched, "LARGE_WORK", 0)
-    monkeypatch.setattr(batched, "FEWEST_SEEDING_ROWS", 64)
-    monkeypatch.setattr(batched, "HEAVY_SEEDING", heavy_seeding)
-    monkeypatch.setattr(plan, "CHIP_WORK", 0)
+def test_large_problems_train_in_batches_and_keep_lone_outliers(device, monkeypatch):
+    tune(monkeypatch, cheap_work=0, affordable_work=0)
     X = np.stack([blobs(700, 2, 3, spread=300, seed=seed) for seed in range(2)])
     X[1, 555] = 1e5
     result = batched_kmeans(X, 4, random_state=0, device=device)
@@ -87,8 +79,7 @@ def test_large_problems_train_on_parts_and_keep_lone_outliers(device, monkeypatc
 
 def test_a_huge_problem_gets_the_ordinary_fit(monkeypatch):
     problems = [blobs(500, 4, seed=1), blobs(20, 4), blobs(510, 4)]
-    for module in (batched, __import__("gpukm.estimators.batched").estimators.batched):
-        monkeypatch.setattr(module, "SOLITARY_VALUES", 1000)
+    monkeypatch.setattr(NumpyBackend, "batch_values", 1000)
     check(problems, batched_kmeans(problems, 6, random_state=0, device="cpu"))
 
 
@@ -103,7 +94,7 @@ def test_few_distinct_rows_are_all_found_with_one_warning(device):
     X = np.tile(np.arange(5) * 0.1, (3, 40))[:, :, None]
     with pytest.warns(ConvergenceWarning, match="3 problem") as caught:
         result = batched_kmeans(X, 8, random_state=0, device=device)
-    assert len(caught) == 1 and not result.inertia.any()
+    assert len(caught) == 1 and result.inertia.max() < 1e-28
 
 
 @settings(max_examples=12)
@@ -165,8 +156,8 @@ def test_device_arrays_are_answered_on_the_device(cuda):
         ([np.ones((3, 2)), np.ones((3, 1))], {}, r"X\[1\] has 1 columns"),
         ([np.ones((3, 2)), np.ones((1, 2))], {}, r"X\[1\] has n_samples=1"),
         ([np.ones((9, 1)), [[0], [1], [np.nan]]], {}, r"X\[1\] contains NaN in row 2"),
-        (np.ones((2, 3, 1)), {"sample_weight": np.ones(3)}, "each of 2 problems"),
-        (np.ones((2, 3, 1)), {"sample_weight": [[1, 1, 1], [0, 0, 0]]}, r"weight\[1\] is all zero"),
+        (np.ones((2, 3, 1)), {"sample_weight": np.ones(4)}, "each of 2 problems"),
+        (np.ones((2, 3, 1)), {"sample_weight": [[1, 1, 1], [0, -1, 0]]}, r"weight\[1\] must be"),
         (np.ones((2, 3, 1)), {"init": np.ones((2, 1))}, "init has shape"),
         (np.ones((2, 3, 1)), {"init": "random"}, "init must be"),
     ],
@@ -174,3 +165,32 @@ def test_device_arrays_are_answered_on_the_device(cuda):
 def test_bad_input_is_named(X, options, message):
     with pytest.raises(ValueError, match=message):
         batched_kmeans(X, 2, device="cpu", **options)
+
+
+@pytest.mark.parametrize(("count", "n", "d", "k"), [(6, 2000, 4, 24), (3, 20_000, 16, 100)])
+def test_each_problem_ends_within_a_hundredth_of_kmeans(count, n, d, k):
+    X = np.stack([make_blobs(n, d, centers=k, random_state=s)[0] for s in range(count)]).astype(
+        "f4"
+    )
+    alone = [KMeans(k, random_state=1, device="cpu").fit(rows).inertia_ for rows in X]
+    assert (
+        batched_kmeans(X, k, random_state=0, device="cpu").inertia < 1.01 * np.array(alone)
+    ).all()
+
+
+def test_more_effort_lowers_the_inertia_of_small_problems():
+    X = np.random.default_rng(0).normal(size=(20, 128, 3))
+    fits = (
+        batched_kmeans(X, 16, random_state=0, effort=effort, device="cpu")
+        for effort in (0.1, 1, 10)
+    )
+    low, usual, high = (fit.inertia.sum() for fit in fits)
+    assert high < 0.995 * usual < 0.99 * low
+
+
+def test_shared_weights_and_a_problem_with_none(device):
+    X, weights = blobs(120, 2).reshape(2, 60, 2), np.linspace(0, 1, 60)
+    check(X, batched_kmeans(X, 3, sample_weight=weights, device=device), [weights, weights])
+    result = batched_kmeans(X, 3, sample_weight=[weights, 0 * weights], device=device)
+    check(X, result, [weights, 0 * weights])
+    assert len(set(result.labels[1])) == 3

@@ -8,6 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from gpukm import KMeans
+from gpukm.datasets.placement import placed_rows
+from gpukm.kmeans.lloyd import Lloyd
 from tests import reference
 from tests.data import blobs
 
@@ -130,3 +132,11 @@ def test_same_bytes_at_any_thread_count(n, d, k, algorithm):
             model = KMeans(k, random_state=0, max_iter=6, algorithm=algorithm, device="cpu").fit(X)
         results.add((model.cluster_centers_.tobytes(), model.inertia_))
     assert len(results) == 1
+
+
+def test_a_refilled_cluster_is_not_overshot(device):
+    X = np.array([[0.0], [1], [2], [10]])
+    with placed_rows(X, None, device) as rows:
+        for iterations in (1, 9):
+            found = Lloyd(rows).run(np.array([[0.0], [-100]]), iterations, relaxation=1.6)
+            assert rows.backend.to_host(found.centers).tolist() == [[1], [10]]

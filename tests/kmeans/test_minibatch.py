@@ -10,13 +10,14 @@ from sklearn import cluster
 from gpukm import MiniBatchKMeans
 from tests import reference
 from tests.data import blobs
+from tests.helpers import grid_of_groups
 
 
 def test_fit_is_exact_and_no_worse_than_scikit_learn(device):
     X = blobs(3000, 36, groups=30)
     model = MiniBatchKMeans(30, batch_size=256, max_iter=3, random_state=0, device=device).fit(X)
     theirs = cluster.MiniBatchKMeans(30, batch_size=256, max_iter=3, random_state=0).fit(X)
-    assert (model.n_iter_, model.n_steps_) == (3, 36)
+    assert (model.n_iter_, model.n_steps_) == (theirs.n_iter_, theirs.n_steps_) == (3, 35)
     assert_array_equal(model.labels_, reference.labels(X, model.cluster_centers_))
     assert model.inertia_ == pytest.approx(reference.inertia(X, model.cluster_centers_))
     assert model.inertia_ <= theirs.inertia_
@@ -82,3 +83,41 @@ def test_without_labels_the_inertia_is_an_estimate():
     assert not hasattr(model, "labels_")
     assert model.inertia_ == pytest.approx(-model.score(X), rel=0.1)
     assert_array_equal(model.fit_predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("far", [1e6, 1e60])
+def test_a_far_row_of_no_weight_changes_nothing(device, far):
+    X, weights = np.array([0.0] * 20 + [3.0] * 20 + [far])[:, None], np.r_[np.ones(40), 0]
+    for method in ("fit", "partial_fit"):
+        model = MiniBatchKMeans(2, random_state=0, tol=1e-3, device=device)
+        getattr(model, method)(X, sample_weight=weights)
+        assert_allclose(np.sort(model.cluster_centers_[:, 0]), [0, 3], atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [100, 700])
+def test_a_stream_sorted_by_cluster_does_as_well_as_a_shuffled_one(size):
+    X, means = grid_of_groups(4, 300, 6)
+    model = MiniBatchKMeans(16, random_state=0, device="cpu")
+    for start in range(0, len(X), size):
+        model.partial_fit(X[start : start + size])
+    assert -model.score(X) < 1.05 * reference.inertia(X, means)
+
+
+def test_float64_rows_get_float64_centres(device):
+    X = np.tile([[0.1, 0.7], [1 / 3, 5.3]], (300, 1)) + 1e-3 * blobs(
+        600, 2, 1, spread=0, dtype=float
+    )
+    whole = MiniBatchKMeans(2, init=X[:2], max_iter=1, device=device).fit(X)
+    assert_allclose(whole.cluster_centers_, reference.lloyd(X, X[:2], 1), rtol=1e-13)
+    noise = blobs(600, 2, 1, dtype=float)
+    one = MiniBatchKMeans(1, max_iter=1, device=device).fit(noise)
+    assert_allclose(one.cluster_centers_[0], noise.mean(axis=0), rtol=1e-13)
+
+
+def test_tol_stops_about_where_scikit_learn_does():
+    X, settings = blobs(20_000, 8), {"batch_size": 200, "max_no_improvement": None, "tol": 1e-3}
+    ours, theirs = (
+        np.median([kind(8, random_state=seed, **settings).fit(X).n_steps_ for seed in range(5)])
+        for kind in (MiniBatchKMeans, cluster.MiniBatchKMeans)
+    )
+    assert theirs / 1.5 < ours < 1.5 * theirs

@@ -35,7 +35,9 @@ def test_the_most_extreme_draws_land_on_rows_with_weight(device, n):
     weights = np.zeros(n)
     weights[1 : n // 2 + 1] = 0.1
     with placed_rows(blobs(n, 3), weights, device) as rows:
-        drawn, _ = rows.start_seeding().draw(np.array([0, np.nextafter(1, 0), 1]))
+        drawn, _ = map(
+            rows.backend.to_host, rows.draw(None, np.array([[0, np.nextafter(1, 0), 1]]))
+        )
     assert drawn.tolist() == [1, n // 2, n // 2]
 
 

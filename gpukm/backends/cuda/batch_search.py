@@ -24,11 +24,13 @@ class Scoring(NamedTuple):
 
 class BatchSearch:
     def __init__(
-        self, matrix: DeviceMatrix, listed: Any, centers: Any, factors: Any, tightness: float
+        self, matrix: DeviceMatrix, listed: Any, centers: Any, factors: Any, errors: np.ndarray
     ) -> None:
+        """`errors` has each problem's mean squared distance from its centres."""
+        self.problems = len(errors)
         self.matrix, self.listed, self.centers, self.factors = matrix, listed, centers, factors
         self.runtime, self.count = matrix.runtime, len(listed)
-        is_sharp = tightness > FP16_TIGHTNESS and not matrix.is_sparse
+        is_sharp = errors.min() > FP16_TIGHTNESS * matrix.bounds.scatter and not matrix.is_sparse
         tiles = plan.tensor_plan(matrix.d, self.runtime.limits) if is_sharp else None
         self.tensor = TensorFilter(matrix, tiles) if tiles else None
         self.prepare: list[Launch] = []
@@ -45,48 +47,49 @@ class BatchSearch:
 
     def flat(self) -> Scoring:
         """Against every centre."""
-        outputs, k = self._outputs(1), len(self.centers)
-        results = {**outputs, "probes": 1, "line_centers": None}
+        problems, outputs = self.problems, self._outputs(1)
+        k, count = len(self.centers) // problems, self.count // problems
+        results = {**outputs, "probes": 1, "slot_centers": None}
         if not self.tensor:
             return Scoring(self.matrix.score_batch(
-                self.matrix.direct_defines(None), listed=self.listed, count=self.count,
+                self.matrix.direct_defines(None), problems, listed=self.listed, count=count,
                 centers=self.centers, factors=self.factors, k=k, **outputs,
             ), results, 1.0)  # fmt: skip
-        packed, pack = self.tensor.pack_centers(self.centers, factors=self.factors)
+        packed, pack = self.tensor.pack_centers(self.centers, problems, factors=self.factors)
         score = self.tensor.bind(
-            "score_batch_tensor", self.count, **self.rows, count=self.count,
+            "score_batch_tensor", count, problems, **self.rows, count=count,
             **packed.as_trained_centers(), k=k, last_groups=None, probes=None, **outputs,
         )  # fmt: skip
         return Scoring([*self.prepare, pack, score], results, self.tensor.scale**-2)
 
-    def grouped(self, leaders: np.ndarray, groups: np.ndarray, last_groups: Any) -> Scoring:
-        """Against the leaders, then against the centres of the best groups. No group is empty."""
-        assert self.tensor and len(leaders) >= plan.CLASSES
+    def grouped(self, centroids: np.ndarray, groups: np.ndarray, last_groups: Any) -> Scoring:
+        """Against the centroids, then against the centres of the best groups. No group is empty."""
+        assert self.tensor and len(centroids) >= plan.CLASSES
         runtime, tensor, count = self.runtime, self.tensor, self.count
         sizes = np.bincount(groups)
         line_starts = np.cumsum([0, *(plan.round_up(size, plan.TILE_CENTERS) for size in sizes)])
         order = np.argsort(groups, kind="stable")
         padding = line_starts[:-1] - (np.cumsum(sizes) - sizes)
-        line_centers = np.full(line_starts[-1], -1)
-        line_centers[np.arange(len(order)) + padding[groups[order]]] = order
-        lines = runtime.upload(line_centers, np.int64)
+        slot_centers = np.full(line_starts[-1], -1)
+        slot_centers[np.arange(len(order)) + padding[groups[order]]] = order
+        lines = runtime.upload(slot_centers, np.int64)
 
-        ones = runtime.upload(np.ones(len(leaders), np.float32))
-        packed, pack = tensor.pack_centers(runtime.upload(leaders, np.float64), factors=ones)
+        ones = runtime.upload(np.ones(len(centroids), np.float32))
+        packed, pack = tensor.pack_centers(runtime.upload(centroids, np.float64), factors=ones)
         pack()
         probes = runtime.empty(count * plan.CLASSES, np.int32)
         choose = tensor.bind(
             "score_batch_tensor", count, **self.rows, count=count, **packed.as_trained_centers(),
-            k=len(leaders), last_groups=last_groups, probes=probes, found_labels=None,
+            k=len(centroids), last_groups=last_groups, probes=probes, found_labels=None,
             found_scores=None,
         )  # fmt: skip
-        pairs, pair_starts, sort = sort_by_label(runtime, probes, len(leaders), None)
+        pairs, pair_starts, sort = sort_by_label(runtime, probes, len(centroids), None)
         packed, pack = tensor.pack_centers(self.centers, listed=lines, factors=self.factors)
         outputs = self._outputs(plan.CLASSES)
         score = tensor.bind(
-            "score_groups", len(probes) + len(leaders) * tensor.tiles.threads, **self.rows,
+            "score_groups", len(probes) + len(centroids) * tensor.tiles.threads, **self.rows,
             order=pairs, pair_starts=pair_starts, line_starts=runtime.upload(line_starts, np.int32),
-            groups=len(leaders), **packed.as_trained_centers(), **outputs,
+            groups=len(centroids), **packed.as_trained_centers(), **outputs,
         )  # fmt: skip
-        results = {**outputs, "probes": plan.CLASSES, "line_centers": lines}
+        results = {**outputs, "probes": plan.CLASSES, "slot_centers": lines}
         return Scoring([*self.prepare, choose, *sort, pack, score], results, tensor.scale**-2)

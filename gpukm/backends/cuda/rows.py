@@ -2,33 +2,33 @@
 
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.cuda import cluster_measures, neighbors, plan
-from gpukm.backends.cuda.lloyd import CudaLloyd
-from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda import cluster_measures, neighbors, plan, seeding
+from gpukm.backends.cuda.lloyd import LloydQueue
+from gpukm.backends.cuda.matrix import DeviceMatrix, on_device, plain_matrix, wide_copy
 from gpukm.backends.cuda.pixels import CudaPixels
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.search import Search
-from gpukm.backends.cuda.seeding import CudaPotential
 from gpukm.backends.cuda.sources import Defines, storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
-from gpukm.backends.cuda.stack import CudaStack
-from gpukm.backends.cuda.sums import chunk_prefix, label_sums
-from gpukm.backends.cuda.training import CudaTrainer
-from gpukm.backends.metric import EUCLIDEAN, Metric
-from gpukm.backends.one_block import OneBlock
-from gpukm.backends.protocol import POWER_STEPS, Backend, Spread, Start
+from gpukm.backends.cuda.sums import LabelSums, label_sums
+from gpukm.backends.cuda.training import CudaTable
+from gpukm.backends.metric import Metric
+from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.ranges import PairTiles, Reaches
+from gpukm.backends.state import Controls, Moments, Start
 
 
-class CudaBackend:
+class CudaBackend(Backend):
     lookahead = plan.LOOKAHEAD
     batch_values = 2**27
-    group_size = 96  # most groups then fit one tile of 128
+    stack_values = 2**29
+    record_rows = 2**25
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.name = runtime, f"cuda:{runtime.index}"
@@ -36,13 +36,28 @@ class CudaBackend:
     def active(self) -> Any:
         return self.runtime.active()
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: Metric) -> "CudaRows":
+    def load(
+        self,
+        matrix: Any,
+        weights: np.ndarray | None,
+        metric: Metric,
+        *,
+        check: bool = False,
+        within: Moments | None = None,
+    ) -> "CudaRows":
         if arrays.is_sparse(matrix):
             return CudaRows(self, SparseMatrix(self.runtime, matrix, metric), weights)
         dense = DeviceMatrix(
             self.runtime, self._on_device(matrix), arrays.element_of(matrix), metric
         )
+        if check:
+            dense.bounds = dense.moments
+        elif within and within.extent >= 0:  # the CPU leaves it unmeasured
+            dense.bounds = within
         return CudaRows(self, dense, weights)
+
+    def center_table(self, rows: Rows, start: Start) -> CudaTable:
+        return CudaTable(self.runtime, rows, start)
 
     def stage(
         self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
@@ -76,69 +91,97 @@ class CudaBackend:
     def to_host(self, array: Any) -> np.ndarray:
         return array if isinstance(array, np.ndarray) else array.get()  # streamed results
 
-    def from_host(self, array: np.ndarray) -> Any:
-        return self.runtime.upload(array)
+    def from_host(self, array: np.ndarray, into: Any = None) -> Any:
+        if into is not None:
+            into.set(np.ascontiguousarray(array, into.dtype))
+            return into
+        is_fill = array.size > 1 and not any(array.strides) and array.itemsize >= 4
+        if not (is_fill and (array.dtype == np.int32 or array.flat[0] == 0)):
+            return self.runtime.upload(array)
+        full = self.runtime.empty(array.shape, array.dtype)
+        words = full.reshape(-1).view(np.int32)
+        self.runtime.spread_over(
+            "fill_words", {"ROW": "float64", "UNIT": 0, "OUT": "float64"}, len(words), 256,
+            word=int(array.flat[0]), count=len(words), words=words,
+        )()  # fmt: skip
+        return full
 
 
-class CudaRows(OneBlock):
+class CudaRows(Block):
     pair_tile = 2**15
 
-    def __init__(self, backend: Backend, matrix: DeviceMatrix, weights: np.ndarray | None) -> None:
-        self.backend, self.matrix, self.weights = backend, matrix, weights
-        self.runtime, self.n, self.d, self.metric = (
-            matrix.runtime,
-            matrix.n,
-            matrix.d,
-            matrix.metric,
-        )
-        self.width = matrix.width
-        self.center_dtype = arrays.center_dtype_for(matrix.element)
-        self.device_weights = None if weights is None else self.runtime.upload(weights)
+    def __init__(
+        self, backend: Backend, matrix: DeviceMatrix, weights: Any, problems: int = 1
+    ) -> None:
+        self.backend, self.matrix, self.runtime = backend, matrix, matrix.runtime
+        self.n, self.d, self.width, self.problems = matrix.n, matrix.d, matrix.width, problems
+        self.metric, self.center_dtype = matrix.metric, arrays.center_dtype_for(matrix.element)
+        self.device_weights = on_device(self.runtime, weights, np.float64)
+        if weights is None or isinstance(weights, np.ndarray):
+            self.weights = weights
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:  # type: ignore[override]
+        return self.device_weights.get()
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.device_weights is not None
 
     def close(self) -> None:
         del self.matrix, self.device_weights
 
-    def first_bad_row(self) -> int | None:
-        return self.matrix.survey.first_bad_row
-
     def zero_norm(self) -> np.ndarray:
-        affine = self.matrix.affine
-        return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine.get()[:, 1] == 0)
+        return self.matrix.zero_norm
 
-    def reweighted(self, weights: np.ndarray) -> "CudaRows":
-        return CudaRows(self.backend, self.matrix, weights)
+    def moments(self) -> Moments:
+        return self.matrix.moments
 
-    def spread(self) -> Spread:
-        return self.matrix.survey.spread
+    def as_centers(self, indices: Any = None, dtype: Any = None) -> Any:
+        return self.matrix.take(on_device(self.runtime, indices, np.int64), dtype or np.float64)
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
+    def take(self, indices: Any) -> np.ndarray:
         return self.as_centers(indices).get()
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "CudaRows":
-        return CudaRows(self.backend, self.matrix.subset(indices), weights)
+    def subset(self, indices: Any, weights: Any, problems: int = 1) -> "CudaRows":
+        matrix = self.matrix
+        if indices is not None:
+            matrix = matrix.subset(on_device(self.runtime, indices, np.int64))
+        return CudaRows(self.backend, matrix, weights, problems)
 
-    def wrap(self, values: Any) -> "CudaRows":
-        """A device array of float64 as Euclidean rows on the same backend."""
-        return CudaRows(
-            self.backend, DeviceMatrix(self.runtime, values, "float64", EUCLIDEAN), None
-        )
+    def _with_defines(self, centers: Any) -> tuple[Any, Defines]:
+        """`centers` in float64 on the device, and the type for direct differences from them."""
+        if isinstance(centers, np.ndarray):
+            return wide_copy(self.runtime, centers), self.matrix.direct_defines(centers)
+        if centers.dtype == np.float32:  # means of these rows, so within their range
+            return wide_copy(self.runtime, centers), self.matrix.direct_defines(None)
+        return centers, {**self.matrix.defines, "REAL": "double"}
 
-    def search(self, centers: np.ndarray) -> Search:
-        return Search(self.matrix, *self._with_defines(centers))
+    def search(self, centers: Any) -> Search:
+        return Search(self.matrix, *self._with_defines(centers), self.problems)
 
-    def nearest(self, centers: np.ndarray) -> Any:
+    def nearest(self, centers: Any) -> Any:
         return self.search(centers).once()
 
-    def residuals(self, centers: np.ndarray, labels: Any) -> Any:
-        return self.matrix.measure(self.runtime.upload(centers, np.float64), labels)
+    def label(self, centers: Any) -> tuple[Any, np.ndarray]:
+        search = self.search(centers)
+        return search.once(), self.totals(search.centers, search.labels)
 
-    def total(self, values: Any) -> float:
-        return float(chunk_prefix(self.runtime, values, self.device_weights, self.n)[-1:].get()[0])
+    def residuals(self, centers: Any, labels: Any, earlier: Any = None) -> Any:
+        if isinstance(centers, np.ndarray) or centers.dtype != np.float64:
+            centers = wide_copy(self.runtime, centers)
+        return self.matrix.measure(centers, on_device(self.runtime, labels, np.int32), earlier)
 
-    def sums(self, labels: Any, k: int) -> np.ndarray:
-        sums, launches = label_sums(self.matrix, self.device_weights, labels, k)
+    def sums(self, labels: Any, k: int, listed: Any = None, values: Any = None) -> Any:
+        matrix = self.matrix if values is None else plain_matrix(self.runtime, values)
+        labels = on_device(self.runtime, labels, np.int32)
+        if listed is None:
+            sums, launches = label_sums(matrix, self.device_weights, labels, k)
+        else:
+            by_label = LabelSums(matrix, self.device_weights, labels, k, listed=listed)
+            sums, launches = by_label.sums, by_label.launches
         run(launches)
-        return sums.get()
+        return sums
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> Any:
         direct = self.matrix.direct_defines(centers)
@@ -149,14 +192,6 @@ class CudaRows(OneBlock):
             self.runtime.upload(centers, np.float64), direct, table, None, by_center=False
         )
         return table
-
-    def as_centers(self, indices: np.ndarray) -> Any:
-        return self.matrix.take(self.runtime.upload(indices, np.int64))
-
-    def _with_defines(self, centers: Any) -> tuple[Any, Defines]:
-        if not isinstance(centers, np.ndarray):  # the values are unknown, so float32 may not do
-            return centers, {**self.matrix.defines, "REAL": "double"}
-        return self.runtime.upload(centers, np.float64), self.matrix.direct_defines(centers)
 
     def top_k(
         self, centers: Any, count: int, offsets: np.ndarray | None = None
@@ -171,32 +206,39 @@ class CudaRows(OneBlock):
         )
 
     def medians(self, labels: Any, previous: np.ndarray) -> np.ndarray:
-        return cluster_measures.medians(self.matrix, self.device_weights, labels, previous)
+        return cluster_measures.medians(
+            self.matrix, self.device_weights, on_device(self.runtime, labels, np.int32), previous
+        )
 
     def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         if isinstance(self.matrix, SparseMatrix):
             return self.matrix.mean_distances_on_host(order, sizes)
         return cluster_measures.mean_distances(self.matrix, order, sizes)
 
-    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        runtime, (count, size) = self.runtime, members.shape
-        places = runtime.upload(guess)
-        runtime.bind(
-            "project_sets", self.matrix.defines, count, 256,
-            **self.matrix.arguments, members=runtime.upload(members), size=size,
-            weights=runtime.upload(weights), scale=self.spread().scale, steps=POWER_STEPS,
-            axes=runtime.empty((count, self.d)), places=places,
-        )()  # fmt: skip
-        return places.get()
+    def draw(self, values: Any, fractions: np.ndarray, mix: Any = None) -> tuple[Any, Any]:
+        return seeding.draw(
+            self.runtime, values, self.device_weights, self.length, self.problems, fractions, mix
+        )
 
-    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> CudaLloyd:
-        return CudaLloyd(self, centers, tolerance, stride)
+    def choose_seeds(
+        self,
+        nearest: Any,
+        proposals: Any,
+        uniforms: np.ndarray,
+        wanted: int,
+        trials: int,
+        sample: Any,
+    ) -> np.ndarray:
+        return seeding.choose(
+            self.matrix, self.device_weights, nearest, proposals, uniforms, wanted, trials, sample
+        )
 
-    def start_training(self, start: Start) -> CudaTrainer:
-        return CudaTrainer(self, start)
+    def lowered(self, nearest: Any, seeds: np.ndarray) -> Any:
+        centers, direct = self.as_centers(seeds.ravel()), self.matrix.direct_defines(None)
+        labels = Search(self.matrix, centers, direct, self.problems).once()
+        return self.matrix.measure(centers, labels, nearest)
 
-    def start_seeding(self) -> CudaPotential:
-        return CudaPotential(self)
-
-    def stacked(self, count: int) -> CudaStack:
-        return CudaStack(self, count)
+    def lloyd_queue(self, centers: Any, controls: Controls) -> LloydQueue:
+        if not isinstance(centers, np.ndarray) and centers.dtype == np.float64:
+            centers = wide_copy(self.runtime, centers)  # the queue moves them in place
+        return LloydQueue(self, self.search(centers), self.device_weights, controls)

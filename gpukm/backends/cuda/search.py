@@ -24,7 +24,7 @@ class Search:
         self.matrix, self.centers, self.direct, self.problems = matrix, centers, direct, problems
         self.runtime = runtime = matrix.runtime
         self.n, self.k = matrix.n // problems, len(centers) // problems
-        self.status = Status(runtime, plan.LOOKAHEAD)
+        self.status = Status(runtime)
         self.labels = runtime.empty(matrix.n, np.int32)
         self.fused: plan.FusedPlan | None = None
         self.tensor: TensorFilter | None = None
@@ -75,7 +75,12 @@ class Search:
         recheck = runtime.bind(
             "recheck", self.matrix.defines, blocks, 128, **self._inputs, **outputs
         )
-        return [*filters, recheck]
+        if self.problems == 1:
+            return [*filters, recheck]
+        return [*filters, recheck, runtime.spread_over(
+            "stack_labels", {}, n, 256,
+            count=n, n=self.n, k=self.k, labels=self.labels, halt=self.status.halt,
+        )]  # fmt: skip
 
     def fused_launch(self, weights: Any, partials: Any) -> Launch:
         assert self.fused

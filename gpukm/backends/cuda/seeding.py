@@ -1,63 +1,61 @@
-"""D² for every row, draws from its prefix sum, and the choice of seeds, all on the device."""
+"""Launches for weighted draws, and for the choice of seeds among proposals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gpukm.backends.cuda.search import Search
-from gpukm.backends.cuda.sums import chunk_prefix
+from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.matrix import DeviceMatrix, on_device
+from gpukm.backends.cuda.runtime import Runtime, run
+from gpukm.backends.cuda.sums import prefix_sum
 
-if TYPE_CHECKING:
-    from gpukm.backends.cuda.rows import CudaRows
+
+def draw(
+    runtime: Runtime,
+    values: Any,
+    weights: Any,
+    n: int,
+    problems: int,
+    fractions: np.ndarray,
+    mix: Any,
+) -> tuple[Any, Any]:
+    count, totals = fractions.shape[1], runtime.empty((problems, plan.ceil_div(n, plan.CHUNK_ROWS)))
+    masses = {"values": values, "weights": weights, "mix": on_device(runtime, mix, float), "n": n}
+    drawn, stands_for = runtime.empty(problems * count, np.int64), runtime.empty(problems * count)
+    prefix, scan = prefix_sum(runtime, totals)
+    grid = plan.ceil_div(totals.shape[1] * plan.WARP, 256), problems
+    run([runtime.bind("sum_chunks", {}, grid, 256, **masses, chunk_totals=totals), scan])
+    runtime.bind(
+        "draw_rows", {}, (plan.ceil_div(count, 64), problems), 64,
+        **masses, prefix=prefix, fractions=runtime.upload(fractions), draws=count,
+        fraction_stride=count * (len(fractions) > 1), drawn=drawn, stands_for=stands_for,
+    )()  # fmt: skip
+    return drawn, stands_for
 
 
-class CudaPotential:
-    def __init__(self, rows: "CudaRows") -> None:
-        self._rows, self._runtime = rows, rows.runtime
-        self._direct = rows.matrix.direct_defines(None)
-        self._nearest: Any = None
-        self._prefix = chunk_prefix(rows.runtime, None, rows.device_weights, rows.n)
-
-    def lower(self, seeds: np.ndarray) -> float:
-        rows, runtime = self._rows, self._runtime
-        centers = rows.matrix.take(runtime.upload(seeds, np.int64))
-        labels = Search(rows.matrix, centers, self._direct).once()
-        self._nearest = rows.matrix.measure(centers, labels, self._nearest)
-        self._prefix = chunk_prefix(runtime, self._nearest, rows.device_weights, rows.n)
-        return float(self._prefix[-1:].get()[0])
-
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        runtime, count = self._runtime, len(uniforms)
-        both = runtime.empty((2, count))  # one array, so one wait
-        runtime.spread_over(
-            "draw_rows", {}, count, 64,
-            values=self._nearest, weights=self._rows.device_weights, n=self._rows.n,
-            prefix=self._prefix, uniforms=runtime.upload(uniforms), draws=count,
-            drawn=both[0].view(np.int64), drawn_values=both[1],
-        )()  # fmt: skip
-        drawn, values = both.get()
-        return drawn.view(np.int64), values
-
-    def choose(
-        self,
-        proposals: np.ndarray,
-        thresholds: np.ndarray,
-        wanted: int,
-        trials: int,
-        witnesses: np.ndarray,
-        witness_weights: np.ndarray,
-    ) -> np.ndarray:
-        runtime, count = self._runtime, len(proposals)
-        targets = runtime.upload(np.concatenate([proposals, witnesses]), np.int64)
-        table, seeds = runtime.empty((count, len(targets))), runtime.empty(wanted, np.int64)
-        centers = self._rows.matrix.take(targets[:count])
-        self._rows.matrix.tabulate(centers, self._direct, table, targets, by_center=True)
-        runtime.bind(
-            "choose_seeds", {}, 1, 512,
-            table=table, targets=targets, proposals=count, target_count=len(targets),
-            row_distances=self._nearest, thresholds=runtime.upload(thresholds),
-            witness_weights=runtime.upload(witness_weights), wanted=wanted, trials=trials,
-            nearest=runtime.empty(len(targets)), seeds=seeds,
-        )()  # fmt: skip
-        chosen = seeds.get()
-        return chosen[chosen >= 0]
+def choose(
+    matrix: DeviceMatrix,
+    weights: Any,
+    nearest: Any,
+    proposals: Any,
+    uniforms: np.ndarray,
+    wanted: int,
+    trials: int,
+    sample: tuple[Any, Any] | None,
+) -> np.ndarray:
+    runtime, (problems, count), direct = matrix.runtime, uniforms.shape, matrix.direct_defines(None)
+    judges, judge_weights = sample or (None, weights)
+    size = (len(sample[0]) if sample else matrix.n * (trials > 1)) // problems
+    table, centers = runtime.empty((problems, count, count + size)), matrix.take(proposals)
+    matrix.tabulate(centers, direct, table, proposals, by_center=True)
+    if size:
+        matrix.tabulate(centers, direct, table, judges, by_center=True, first=count)
+    seeds = runtime.empty((problems, wanted), np.int64)
+    runtime.bind(
+        "choose_seeds", {}, problems, 512,
+        table=table, proposals=proposals, count=count, sample=judges, sample_weights=judge_weights,
+        sample_size=size, row_distances=nearest, row_weights=weights,
+        uniforms=runtime.upload(uniforms), wanted=wanted, trials=trials,
+        scratch=runtime.empty((problems, 3 * count + size)), seeds=seeds,
+    )()  # fmt: skip
+    return seeds.get()

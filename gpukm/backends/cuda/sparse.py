@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.arrays import element_of
-from gpukm.backends.cuda.matrix import DeviceMatrix, Survey
+from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.plan import WARP
 from gpukm.backends.cuda.runtime import UPLOAD_BYTES, Launch, Runtime, run
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.metric import Metric
 from gpukm.backends.numpy.rows import NumpyBackend
+from gpukm.backends.state import Moments
 
 
 class SparseMatrix(DeviceMatrix):
@@ -22,7 +23,7 @@ class SparseMatrix(DeviceMatrix):
     def __init__(self, runtime: Runtime, matrix: Any, metric: Metric) -> None:
         self.runtime, self.metric, self.element = runtime, metric, element_of(matrix)
         with NumpyBackend().active():
-            self._host = NumpyBackend().load(matrix, None, metric)
+            self._host = NumpyBackend().load(matrix, None, metric, check=True)
         self.n, self.d, self.width = self._host.n, self._host.d, self._host.width
         affine = self._host.tiles.affine
         self.affine = None if affine is None else runtime.upload(affine)
@@ -39,9 +40,9 @@ class SparseMatrix(DeviceMatrix):
             self.values[first + 2 * start : first + 2 * stop].set(entries.ravel())
 
     @cached_property
-    def survey(self) -> Survey:
+    def moments(self) -> Moments:
         with NumpyBackend().active():
-            return Survey(self._host.first_bad_row(), self._host.spread(), np.nan, np.nan)
+            return self._host.moments()
 
     def direct_defines(self, centers: np.ndarray | None) -> dict[str, str | int]:
         return {**self.defines, "REAL": "double"}
@@ -65,7 +66,7 @@ class SparseMatrix(DeviceMatrix):
     def _measure(self, **arguments: Any) -> None:
         run(self._summarized("sparse_residuals", self._own_defines, self.n, arguments))
 
-    def _tabulate(self, defines: Defines, **arguments: Any) -> None:
+    def _tabulate(self, defines: Defines, problems: int, **arguments: Any) -> None:
         own = {**self.defines, "OUT": defines["OUT"]}
         run(self._summarized("sparse_table", own, arguments["count"] * arguments["k"], arguments))
 
@@ -74,7 +75,7 @@ class SparseMatrix(DeviceMatrix):
             "sum_sparse_spans", self._own_defines, spans, 128, **self.arguments, **arguments
         )
 
-    def score_batch(self, direct: Defines, **arguments: Any) -> list[Launch]:
+    def score_batch(self, direct: Defines, problems: int = 1, **arguments: Any) -> list[Launch]:
         arguments = {"halt": None, **self.arguments, **arguments}
         return self._summarized(
             "nearest_sparse", self._own_defines, arguments["count"] * WARP, arguments
@@ -85,5 +86,5 @@ class SparseMatrix(DeviceMatrix):
         with NumpyBackend().active():
             return self._host.mean_distances(order, sizes)
 
-    def subset(self, indices: np.ndarray) -> "SparseMatrix":
-        return SparseMatrix(self.runtime, self._host.tiles.stored(indices), self.metric)
+    def subset(self, listed: Any) -> "SparseMatrix":
+        return SparseMatrix(self.runtime, self._host.tiles.stored(listed.get()), self.metric)

@@ -1,4 +1,4 @@
-"""The flags and counters that kernels pass to each other. move_centers.cu names the same fields."""
+"""The flags and counters that a search's kernels pass to each other."""
 
 from typing import NamedTuple
 
@@ -9,28 +9,21 @@ from gpukm.backends.cuda.runtime import Runtime
 
 class Fields(NamedTuple):
     halt: int = 0
-    found_empty: int = 0
-    steps: int = 0
+    running: int = 0  # problems in a Lloyd run
     moved_count: int = -1  # negative: every centre
     unsettled_count: int = -1  # negative: every row
     doubt_count: int = 0
 
 
 class Status:
-    """With room for a log of `logged` pairs of floats, which one wait fetches along with it."""
+    def __init__(self, runtime: Runtime) -> None:
+        self.array = runtime.upload(Fields(), np.int64)
+        views = (self.array[index : index + 1] for index in range(len(Fields())))
+        self.halt, self.running, self.moved_count, self.unsettled_count, self.doubt_count = views
 
-    def __init__(self, runtime: Runtime, logged: int) -> None:
-        self._words = runtime.upload([*Fields(), *[0] * 2 * logged], np.int64)
-        self.array = self._words[: len(Fields())]
-        self.log = self._words[len(Fields()) :].view(np.float64)
-        views = (self.array[place : place + 1] for place in range(len(Fields())))
-        self.halt, self.found_empty, _, self.moved_count, self.unsettled_count, self.doubt_count = (
-            views
-        )
+    def read(self) -> Fields:
+        return Fields(*self.array.get().tolist())
 
-    def read(self) -> tuple[Fields, np.ndarray]:
-        fields, log = np.split(self._words.get(), [len(Fields())])
-        return Fields(*fields.tolist()), log.view(np.float64).reshape(-1, 2)
-
-    def write(self, fields: Fields) -> None:
-        self.array.set(np.array(fields, np.int64))
+    def release(self, running: int) -> None:
+        """Clear `halt`, with this many problems running."""
+        self.array[:2].set(np.array([0, running], np.int64))

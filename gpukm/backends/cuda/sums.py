@@ -1,33 +1,35 @@
 """Launches for sums in a fixed order: by label, and over all rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import DeviceMatrix
-from gpukm.backends.cuda.runtime import Launch, Runtime, run
-from gpukm.backends.cuda.status import Status
+from gpukm.backends.cuda.runtime import Launch, Runtime
+
+
+class Queue(NamedTuple):
+    """How sums take part in a queue of Lloyd iterations."""
+
+    halt: Any
+    found_empty: Any  # a flag for each problem
 
 
 def prefix_sum(runtime: Runtime, values: Any, halt: Any = None) -> tuple[Any, Launch]:
-    prefix = runtime.empty(len(values) + 1, values.dtype)
+    """Along the last axis."""
+    *leading, count = values.shape
+    prefix = runtime.empty((*leading, count + 1), values.dtype)
     defines = {"VALUE": "double" if values.dtype == np.float64 else "index_t"}
     return prefix, runtime.bind(
-        "prefix_sum", defines, 1, 256, values=values, count=len(values), prefix=prefix, halt=halt
-    )
-
-
-def chunk_prefix(runtime: Runtime, values: Any, weights: Any, n: int) -> Any:
-    """The prefix sum of weight x value over chunks of rows. Its last entry is the total."""
-    totals = runtime.empty(plan.ceil_div(n, plan.CHUNK_ROWS))
-    sum_chunks = runtime.spread_over(
-        "sum_chunks", {}, len(totals) * plan.WARP, 256,
-        values=values, weights=weights, n=n, chunk_totals=totals,
+        "prefix_sum", defines, values.size // count, 256,
+        values=values, count=count, prefix=prefix, halt=halt,
     )  # fmt: skip
-    prefix, scan = prefix_sum(runtime, totals)
-    run([sum_chunks, scan])
-    return prefix
+
+
+def _empties(clusters: int, queue: Queue | None) -> dict[str, Any]:
+    k = clusters // len(queue.found_empty) if queue else clusters
+    return {"k": k, "found_empty": queue and queue.found_empty, "halt": queue and queue.halt}
 
 
 def sort_by_label(
@@ -53,15 +55,15 @@ def sort_by_label(
 
 
 def add_partials(
-    runtime: Runtime, partials: Any, starts: Any, span_rows: int, sums: Any, status: Status | None
+    runtime: Runtime, partials: Any, starts: Any, span_rows: int, sums: Any, queue: Queue | None
 ) -> Launch:
-    """With no `starts`, `partials` is a stack of arrays shaped like `sums`."""
+    """With no `starts`, `partials` has several layers of sums for each problem."""
     k, d = len(sums), sums.shape[1] - 1
     return runtime.bind(
         "add_partials", {}, k * (d // plan.WARP + 1), 256,
         partials=partials, starts=starts, span_rows=span_rows,
-        layers=len(partials) if starts is None else 0, k=k, d=d, sums=sums,
-        found_empty=status and status.found_empty, halt=status and status.halt,
+        layers=partials.size // sums.size if starts is None else 0, d=d, sums=sums,
+        **_empties(k, queue),
     )  # fmt: skip
 
 
@@ -74,10 +76,10 @@ class LabelSums:
         weights: Any,
         labels: Any,
         k: int,
-        status: Status | None = None,
+        queue: Queue | None = None,
         listed: Any = None,
     ) -> None:
-        runtime, n, halt = matrix.runtime, len(labels), status and status.halt
+        runtime, n, halt = matrix.runtime, len(labels), queue and queue.halt
         self.sums = runtime.empty((k, matrix.d + 1))
         self.order, self.starts, sort = sort_by_label(runtime, labels, k, halt)
         span_rows = plan.span_rows(n, matrix.d, matrix.width)
@@ -87,21 +89,21 @@ class LabelSums:
             spans, weights=weights, listed=listed, n=n, labels=labels, order=self.order,
             starts=self.starts, span_rows=span_rows, partials=partials, halt=halt,
         )  # fmt: skip
-        add = add_partials(runtime, partials, self.starts, span_rows, self.sums, status)
+        add = add_partials(runtime, partials, self.starts, span_rows, self.sums, queue)
         self.launches = [*sort, sum_spans, add]
 
 
 def label_sums(
-    matrix: DeviceMatrix, weights: Any, labels: Any, k: int, status: Status | None = None
+    matrix: DeviceMatrix, weights: Any, labels: Any, k: int, queue: Queue | None = None
 ) -> tuple[Any, list[Launch]]:
     """The sums of `LabelSums`, and launches for them, where the sorted order is not needed."""
     runtime, n, d = matrix.runtime, matrix.n, matrix.d
     if matrix.is_sparse or n > plan.SCANNED_ROWS or n * k * (d + plan.WARP) > plan.SCANNED_WORK:
-        by_label = LabelSums(matrix, weights, labels, k, status)
+        by_label = LabelSums(matrix, weights, labels, k, queue)
         return by_label.sums, by_label.launches
     sums = runtime.empty((k, d + 1))
     return sums, [runtime.spread_over(
         "scan_and_sum", matrix.defines, k * (d // plan.WARP + 1) * plan.WARP, 128,
-        **matrix.arguments, weights=weights, n=n, labels=labels, k=k, sums=sums,
-        found_empty=status and status.found_empty, halt=status and status.halt,
+        **matrix.arguments, weights=weights, n=n, labels=labels, clusters=k, sums=sums,
+        **_empties(k, queue),
     )]  # fmt: skip

@@ -34,8 +34,8 @@ class Packed(NamedTuple):
 class TensorFilter:
     def __init__(self, matrix: DeviceMatrix, tiles: plan.TensorPlan) -> None:
         self.matrix, self.tiles, self.runtime = matrix, tiles, matrix.runtime
-        self.origin = self.runtime.upload(matrix.survey.spread.mean)
-        self.scale = 2.0 ** min(PACKED_EXPONENT - math.frexp(matrix.survey.extent)[1], 400)
+        self.origin = self.runtime.upload(matrix.bounds.mean)
+        self.scale = 2.0 ** min(PACKED_EXPONENT - math.frexp(matrix.bounds.extent)[1], 400)
         if matrix.packed is None and self._is_worth_keeping():
             packed = self.buffers(matrix.n)
             self.pack_rows(packed, matrix.n)()

@@ -1,6 +1,6 @@
 """What is measured cluster by cluster: medians, and the silhouette's mean distances."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,9 +8,7 @@ from gpukm.backends.metric import EUCLIDEAN, RIGHT_ANGLE
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.threads import map_tiles
-
-if TYPE_CHECKING:
-    from gpukm.backends.numpy.rows import NumpyRows
+from gpukm.backends.protocol import Block
 
 MEDIAN_VALUES = 2**20
 TILE_SIDE, TILE_VALUES, TILES_PER_WAVE = 768, 2**23, 16
@@ -87,9 +85,11 @@ class _Means:
         np.minimum(means[:, 1], whole.min(axis=1, where=~is_own, initial=np.inf), out=means[:, 1])
 
 
-def mean_distances(rows: "NumpyRows", order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def mean_distances(
+    rows: Block, tiles: DenseTiles, order: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
     """Each tile of distances serves both its rows and its columns."""
-    tiles, totals = rows.tiles, _Means(sizes)
+    totals = _Means(sizes)
     side = max(1, min(TILE_SIDE, TILE_VALUES // tiles.d))
     spans = [totals.span(slice(start, start + side)) for start in range(0, tiles.n, side)]
 

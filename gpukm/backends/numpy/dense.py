@@ -1,5 +1,6 @@
 """Reads a dense matrix of any type and layout, a tile at a time."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpukm.backends.metric import RIGHT_ANGLE, Metric, apply_affine, ordered_sum
 from gpukm.backends.numpy.scoring import Scorer
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
+from gpukm.backends.state import Moments
 
 Index = slice | np.ndarray
 
@@ -62,7 +64,12 @@ class DenseTiles:
         good = (np.abs(rows, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
         return None if good.all() else tile.start + int(good.argmin())
 
-    def moments(self) -> tuple[np.ndarray, float]:
+    @cached_property
+    def moments(self) -> Moments:
+        mean, scatter = self.measure()
+        return Moments(self.n, mean, max(scatter, 0.0) / self.d)
+
+    def measure(self) -> tuple[np.ndarray, float]:
         """The column means, and the mean squared distance from them."""
         anchor = self.dense(slice(0, 1))[0]  # keeps a large offset out of the squares
 

@@ -8,7 +8,7 @@ from gpukm.backends.arrays import center_dtype_for, element_of
 from gpukm.backends.numpy import scoring
 from gpukm.backends.numpy.dense import DenseTiles, Index
 from gpukm.backends.numpy.scoring import Packed, Scorer
-from gpukm.backends.protocol import Spread
+from gpukm.backends.state import Moments
 
 # Rows are packed once and for all only if that takes no more memory than one scored tile does.
 KEPT_BYTES = 2**23
@@ -58,11 +58,11 @@ def _is_near_origin(mean: np.ndarray, scatter: float) -> bool:
 class PreparedRows:
     """Rows ready for any centres: a packed copy if they are few, or else just their lengths."""
 
-    def __init__(self, tiles: DenseTiles, spread: Spread, is_copied: bool) -> None:
+    def __init__(self, tiles: DenseTiles, moments: Moments, is_copied: bool) -> None:
         self.frame, self.values = None, tiles.matrix
         if is_copied:
-            origin = spread.mean.astype(center_dtype_for(element_of(tiles.matrix)))
-            self.frame = origin, scoring.scale_for(np.sqrt([spread.scatter]))
+            origin = moments.mean.astype(center_dtype_for(element_of(tiles.matrix)))
+            self.frame = origin, scoring.scale_for(np.sqrt([moments.scatter]))
             order: Any = "F" if tiles.d <= 3 else "C"
             self.values = np.ones((tiles.n, tiles.d + 1), np.float32, order)
         scorer = self.scorer(np.zeros((1, tiles.d), np.float32))
@@ -76,18 +76,18 @@ class PreparedRows:
         tiles.map(fill)
 
     @classmethod
-    def of(cls, tiles: DenseTiles, spread: Spread) -> "PreparedRows | None":
+    def of(cls, tiles: DenseTiles, moments: Moments) -> "PreparedRows | None":
         if not is_plain(tiles):
             return None
         matrix = tiles.matrix
         is_ready = matrix.dtype == np.float32 and matrix.flags.c_contiguous and matrix.flags.aligned
         is_ready = (
-            is_ready and tiles.affine is None and _is_near_origin(spread.mean, spread.scatter)
+            is_ready and tiles.affine is None and _is_near_origin(moments.mean, moments.scatter)
         )
         fits = 4 * tiles.n * (tiles.d + 1) <= KEPT_BYTES
         if is_ready and tiles.d > (LONG_ROW if fits else SHORT_ROW):
-            return cls(tiles, spread, is_copied=False)
-        return cls(tiles, spread, is_copied=True) if fits else None
+            return cls(tiles, moments, is_copied=False)
+        return cls(tiles, moments, is_copied=True) if fits else None
 
     def scorer(self, centers: np.ndarray) -> Scorer:
         if self.frame is None:

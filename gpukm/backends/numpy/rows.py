@@ -2,39 +2,42 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpukm.backends import host_memory
-from gpukm.backends.arrays import as_numpy, center_dtype_for, element_of, is_sparse
+from gpukm.backends.arrays import as_dense, as_numpy, center_dtype_for, element_of, is_sparse
 from gpukm.backends.metric import Metric
-from gpukm.backends.numpy import cluster_measures, neighbors
-from gpukm.backends.numpy.axes import project
+from gpukm.backends.numpy import cluster_measures, neighbors, seeding
 from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.dense_table import DenseTable
 from gpukm.backends.numpy.distances import distance_tile
-from gpukm.backends.numpy.lloyd import NumpyLloyd
+from gpukm.backends.numpy.lloyd import PrunedSums, StackSums
 from gpukm.backends.numpy.manhattan import ManhattanTiles
 from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.prepared import PreparedRows, scorer_for_one_use
+from gpukm.backends.numpy.pruning import Labelling
 from gpukm.backends.numpy.range_search import range_search
 from gpukm.backends.numpy.search import nearest
-from gpukm.backends.numpy.seeding import NumpyPotential
 from gpukm.backends.numpy.sparse import SparseTiles
-from gpukm.backends.numpy.stack import NumpyStack
+from gpukm.backends.numpy.sparse_table import SparseTable
+from gpukm.backends.numpy.stack import PackedStack
 from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.numpy.threads import CORES, map_tiles
-from gpukm.backends.numpy.training import NumpyTrainer
-from gpukm.backends.one_block import OneBlock
-from gpukm.backends.protocol import Backend, Spread, Start
+from gpukm.backends.protocol import Backend, Block, CenterTable, LloydSums, Rows
 from gpukm.backends.ranges import PairTiles, Reaches
+from gpukm.backends.state import Moments, Start
+from gpukm.errors import BadRow
 
 
-class NumpyBackend:
+class NumpyBackend(Backend):
     name = "cpu"
     lookahead = 1
     batch_values = 2**23
-    group_size = 64
+    stack_values = 2**22
+    record_rows = 2**20
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -42,17 +45,39 @@ class NumpyBackend:
         with CORES.borrow(), np.errstate(all="ignore"):
             yield
 
-    def load(self, matrix: Any, weights: np.ndarray | None, metric: Metric) -> "NumpyRows":
-        if is_sparse(matrix):
-            return NumpyRows(self, SparseTiles(matrix, metric), weights, metric)
-        kind = ManhattanTiles if metric.power == 1 else DenseTiles
-        return NumpyRows(self, kind(as_numpy(matrix), metric), weights, metric)
+    def load(
+        self,
+        matrix: Any,
+        weights: np.ndarray | None,
+        metric: Metric,
+        *,
+        check: bool = False,
+        within: Moments | None = None,
+    ) -> "NumpyRows":
+        kind = (
+            SparseTiles
+            if is_sparse(matrix)
+            else ManhattanTiles
+            if metric.power == 1
+            else DenseTiles
+        )
+        tiles = kind(matrix if kind.is_sparse else as_numpy(matrix), metric)
+        for row in map_tiles(tiles.first_bad_row, tiles.n, 2**19 // tiles.width) if check else ():
+            if row is not None:
+                raise BadRow(row, as_dense(matrix[row : row + 1])[0])
+        return NumpyRows(self, tiles, weights, metric)
+
+    def center_table(self, rows: Rows, start: Start) -> CenterTable:
+        is_sparse = isinstance(rows, NumpyRows) and rows.tiles.is_sparse
+        return SparseTable(rows, start) if is_sparse else DenseTable(rows, start)
+
+    def each(self, work: Callable[[int], Any], count: int) -> None:
+        map_tiles(lambda job: work(job.start), count, 1)
 
     def stage(
         self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
     ) -> Any:
-        block = np.empty(shape, dtype)
-        fill(block)
+        block = super().stage(shape, dtype, fill)
         return block.astype(np.float32) if dtype == np.float16 else block  # slow, so done only once
 
     def usable_bytes(self) -> int:
@@ -64,71 +89,72 @@ class NumpyBackend:
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def from_host(self, array: np.ndarray) -> np.ndarray:
-        return array
+    def from_host(self, array: np.ndarray, into: Any = None) -> np.ndarray:
+        if into is None:
+            return array if array.flags.writeable else array.copy()
+        into[...] = array
+        return into
 
 
-class NumpyRows(OneBlock):
+class NumpyRows(Block):
     def __init__(
-        self, backend: Backend, tiles: DenseTiles, weights: np.ndarray | None, metric: Metric
+        self, backend: Backend, tiles: DenseTiles, weights: Any, metric: Metric, problems: int = 1
     ) -> None:
         self.backend, self.tiles, self.weights, self.metric = backend, tiles, weights, metric
-        self.n, self.d, self.width = tiles.n, tiles.d, tiles.width
+        self.n, self.d, self.width, self.problems = tiles.n, tiles.d, tiles.width, problems
         self.center_dtype = center_dtype_for(element_of(tiles.matrix))
-        self._spread: Spread | None = None
-        self._prepared: list[PreparedRows | None] = []
-
-    def close(self) -> None:
-        del self.tiles, self._prepared
-
-    def first_bad_row(self) -> int | None:
-        found = map_tiles(self.tiles.first_bad_row, self.n, 2**19 // self.tiles.width)
-        return next((row for row in found if row is not None), None)
+        self.pair_tile = 2**16 if neighbors.suits_tree(tiles) else 2**12
 
     def zero_norm(self) -> np.ndarray:
         affine = self.tiles.affine
         return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine[:, 1] == 0)
 
-    def reweighted(self, weights: np.ndarray) -> "NumpyRows":
-        return NumpyRows(self.backend, self.tiles, weights, self.metric)
+    def moments(self) -> Moments:
+        return self.tiles.moments
 
-    def spread(self) -> Spread:
-        if self._spread is None:
-            mean, scatter = self.tiles.moments()
-            self._spread = Spread(mean, max(scatter, 0.0) / self.d)
-        return self._spread
+    @cached_property
+    def _prepared(self) -> PreparedRows | None:
+        return PreparedRows.of(self.tiles, self.moments())
 
-    def prepared(self, centers: np.ndarray) -> PreparedRows | None:
-        """For Lloyd, which scores the rows many times."""
-        if not self._prepared:
-            self._prepared.append(PreparedRows.of(self.tiles, self.spread()))
-        is_rounded = centers.dtype == np.float32 or self.tiles.affine is not None
-        return self._prepared[0] if is_rounded or self.center_dtype == np.float64 else None
+    @cached_property
+    def _stack(self) -> PackedStack:
+        rows = self.tiles.read(slice(0, self.n)).reshape(self.problems, -1, self.d)
+        return PackedStack(rows, self.center_dtype)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self.tiles.dense(indices)
 
-    def as_centers(self, indices: np.ndarray) -> np.ndarray:
-        """These rows, in the narrowest float type that holds them exactly."""
+    def as_centers(self, indices: Any = None, dtype: Any = None) -> np.ndarray:
+        index = slice(0, self.n) if indices is None else indices
         if self.tiles.is_sparse or self.metric.is_unit:
-            return self.take(indices)
-        return self.tiles.read(indices).astype(self.center_dtype, order="C", copy=False)
+            return self.tiles.dense(index).astype(dtype or np.float64, copy=False)
+        rows = self.tiles.read(index)
+        return rows.astype(dtype or self.center_dtype, order="C", copy=indices is None)
 
-    def subset(self, indices: np.ndarray, weights: np.ndarray | None) -> "NumpyRows":
-        tiles = type(self.tiles)(self.tiles.stored(indices), self.metric)
-        return NumpyRows(self.backend, tiles, weights, self.metric)
+    def subset(self, indices: Any, weights: Any, problems: int = 1) -> "NumpyRows":
+        tiles = self.tiles
+        if indices is not None:
+            tiles = type(tiles)(tiles.stored(indices), self.metric)
+        return NumpyRows(self.backend, tiles, weights, self.metric, problems)
 
     def nearest(self, centers: np.ndarray) -> np.ndarray:
-        return nearest(self.tiles, centers)
+        return self._stack.nearest(centers) if self.problems > 1 else nearest(self.tiles, centers)
 
-    def residuals(self, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self.tiles.pair_distances(None, centers, labels)
+    def residuals(self, centers: np.ndarray, labels: np.ndarray, earlier: Any = None) -> np.ndarray:
+        distances = self.tiles.pair_distances(None, centers, labels)
+        return distances if earlier is None else np.minimum(earlier, distances, out=earlier)
 
-    def total(self, values: np.ndarray) -> float:
-        return float((values if self.weights is None else values * self.weights).sum())
-
-    def sums(self, labels: np.ndarray, k: int) -> np.ndarray:
-        return sums_by_label(self.tiles, None, labels, self.weights, k)
+    def sums(
+        self, labels: np.ndarray, k: int, listed: Any = None, values: Any = None
+    ) -> np.ndarray:
+        weights = self.weights
+        if values is None:
+            weights = weights if weights is None or listed is None else weights[listed]
+            return sums_by_label(self.tiles, listed, labels, weights, k)
+        totals, labels = np.empty((k, 2)), labels.astype(np.intp)
+        totals[:, 0] = np.bincount(labels, values if weights is None else values * weights, k)
+        totals[:, 1] = np.bincount(labels, weights, k)
+        return totals
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
         scorer = scorer_for_one_use(self.tiles, centers, np.float64)
@@ -148,10 +174,6 @@ class NumpyRows(OneBlock):
     ) -> tuple[np.ndarray, np.ndarray]:
         return neighbors.top_k(self.tiles, centers, count, offsets)
 
-    @property
-    def pair_tile(self) -> int:
-        return 2**16 if neighbors.suits_tree(self.tiles) else 2**12
-
     def range_search(
         self, centers: np.ndarray, reaches: Reaches, most: int, only: PairTiles | None = None
     ) -> tuple[np.ndarray, np.ndarray] | None:
@@ -161,19 +183,57 @@ class NumpyRows(OneBlock):
         return cluster_measures.medians(self.tiles, self.weights, labels, previous)
 
     def mean_distances(self, order: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        return cluster_measures.mean_distances(self, order, sizes)
+        return cluster_measures.mean_distances(self, self.tiles, order, sizes)
 
-    def project(self, members: np.ndarray, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        return project(self.tiles, self.spread().scale, members, weights, guess)
+    def draw(self, values: Any, fractions: np.ndarray, mix: Any = None) -> tuple[Any, Any]:
+        values = np.ones(self.n) if values is None else values
+        return seeding.draw(values.reshape(self.problems, -1), self.weights, fractions, mix)
 
-    def start_lloyd(self, centers: np.ndarray, tolerance: float, stride: float) -> NumpyLloyd:
-        return NumpyLloyd(self, centers, stride)  # nothing is queued, so nothing needs halting
+    def choose_seeds(
+        self,
+        nearest: np.ndarray,
+        proposals: np.ndarray,
+        uniforms: np.ndarray,
+        wanted: int,
+        trials: int,
+        sample: tuple[np.ndarray, np.ndarray] | None,
+    ) -> np.ndarray:
+        count = self.problems
+        own = np.ones(len(proposals)) if self.weights is None else self.weights[proposals]
+        uniforms = np.where(own.reshape(count, -1) > 0, uniforms, 2)  # drawn from no mass at all
+        judges, weights = sample or (np.arange(self.n * (trials > 1)), self.weights)
+        weights = np.ones(len(judges)) if weights is None else weights[: len(judges)]
+        if sample:
+            first, last = (judges.searchsorted(proposals, side) for side in ("left", "right"))
+            own -= (last - first) * weights.take(first, mode="clip")
+        targets, weights = (
+            np.hstack([part.reshape(count, -1) for part in parts])
+            for parts in ((proposals, judges), (own * bool(sample), weights))
+        )
+        pending = nearest.take(targets)
+        units: Any
+        if count == 1:
+            centers = self.as_centers(proposals)
+            table, units = seeding.distance_table(self.tiles, centers, targets[0], pending[0])
+        else:
+            local, units = targets % self.length, self._stack.scales[:, 0] ** -2
+            table = self._stack.distances(local[:, : uniforms.shape[1]], local, seeding.TOLERANCE)
+        weights /= np.abs(weights).max(axis=1, keepdims=True, initial=1e-300)
+        pending, weights = (pending / units).astype(table.dtype), weights.astype(table.dtype)
+        chosen = seeding.choose(table, pending, uniforms, weights, wanted, trials)
+        return np.where(chosen < 0, -1, proposals[chosen])
 
-    def start_training(self, start: Start) -> NumpyTrainer:
-        return NumpyTrainer(self, start)
+    def lowered(self, nearest: Any, seeds: np.ndarray) -> np.ndarray:
+        nearest = np.full(self.n, np.inf) if nearest is None else nearest
+        if self.problems == 1:
+            seeding.lower(self.tiles, nearest, self.as_centers(seeds[0]))
+            return nearest
+        table = self._stack.distances(seeds % self.length, None, seeding.TOLERANCE)
+        return np.minimum(nearest, (table.min(axis=1) / self._stack.scales[:, 0] ** 2).ravel())
 
-    def start_seeding(self) -> NumpyPotential:
-        return NumpyPotential(self)
-
-    def stacked(self, count: int) -> NumpyStack:
-        return NumpyStack(self, count)
+    def lloyd_sums(self, centers: np.ndarray) -> LloydSums:
+        if self.problems > 1:
+            return StackSums(self, self._stack)
+        is_rounded = centers.dtype == np.float32 or self.tiles.affine is not None
+        prepared = self._prepared if is_rounded or self.center_dtype == np.float64 else None
+        return PrunedSums(self, Labelling(self.tiles, centers, prepared))

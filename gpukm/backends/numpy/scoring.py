@@ -56,7 +56,9 @@ class Scorer:
         values: Any = np.empty((count, d + self.ones_column), self.dtype, "F" if by_column else "C")
         is_flat = not self.ones_column and d <= 4 * FEW_COLUMNS
         origin = self._repeated_origin(count) if is_flat else self.origin[None]
-        norms = shift_and_scale(rows, origin, self.scale, values[:, :d])
+        norms = shift_and_scale(
+            rows, origin, None if self.scale == 1 else self.scale, values[:, :d]
+        )
         values[:, d:] = 1
         return Packed(values, *margins(norms, self.error))
 
@@ -105,21 +107,37 @@ def margins(norms: np.ndarray, error: float) -> tuple[np.ndarray, np.ndarray]:
     return norms - margin, margin + margin
 
 
-def shift_and_scale(rows: np.ndarray, origin: np.ndarray, scale: float, out: np.ndarray) -> Any:
-    """Write (rows - origin) x scale into `out`, and return each row's squared length."""
-    arguments = rows, origin, out
-    if out.strides[0] < out.strides[1]:  # NumPy's inner loop follows the last axis
-        arguments = rows.T, origin.T, out.T
-    if scale == 1:
-        np.subtract(*arguments, dtype=np.result_type(*arguments))
+def shift_and_scale(rows: np.ndarray, origin: Any, scale: Any, out: np.ndarray) -> Any:
+    """Write (rows - origin) x scale into `out`, and return each row's squared length.
+
+    Either may be None. All may have a leading axis of problems.
+    """
+    target = out
+    if out.strides[-2] < out.strides[-1]:  # NumPy's inner loop follows the last axis
+        rows, origin, target = rows.mT, None if origin is None else origin.mT, out.mT
+    if scale is not None:
+        shifted = rows if origin is None else np.subtract(rows, origin, dtype=np.float64)
+        np.multiply(shifted, scale, out=target, dtype=np.float64)
+    elif origin is None:
+        target[...] = rows
     else:
-        np.multiply(np.subtract(*arguments[:2], dtype=np.float64), scale, out=arguments[2])
+        np.subtract(rows, origin, out=target, dtype=np.result_type(rows, origin, out))
     return squared_lengths(out)
 
 
 def squared_lengths(rows: np.ndarray) -> np.ndarray:
-    is_long = rows.shape[1] > 4 * FEW_COLUMNS and rows.strides[1] == rows.itemsize
-    return np.vecdot(rows, rows) if is_long else np.einsum("ij,ij->i", rows, rows)
+    is_long = rows.shape[-1] > 4 * FEW_COLUMNS and rows.strides[-1] == rows.itemsize
+    return np.vecdot(rows, rows) if is_long else np.einsum("...j,...j->...", rows, rows)
+
+
+def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Each problem's rows by its centres, as one (rows, centres) array that suits `two_lowest`."""
+    (count, n, _), k = rows.shape, matrix.shape[1]
+    if k > FEW_CENTERS:
+        return (rows @ matrix.mT).reshape(-1, k)
+    scores = np.empty((k, count, n), matrix.dtype)
+    np.matmul(matrix, rows.mT, out=scores.swapaxes(0, 1))
+    return scores.reshape(k, -1).T
 
 
 def scale_for(extents: np.ndarray) -> float:

@@ -1,106 +1,104 @@
 """D² for every row, draws from its prefix sum, and the choice of seeds among proposals."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.search import Search, bound, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
-if TYPE_CHECKING:
-    from gpukm.backends.numpy.rows import NumpyRows
-
 # The worst-case relative error allowed in a D²; the usual error is a thousandth of that.
 TOLERANCE = 2.0**-7
-# Proposals are tested this many at a time.
-WINDOW = 64
 
 
-class NumpyPotential:
-    def __init__(self, rows: "NumpyRows") -> None:
-        self._rows = rows
-        self._nearest = np.full(rows.n, np.inf)
-        self._prefix = np.cumsum(np.ones(rows.n) if rows.weights is None else rows.weights)
+def lower(tiles: DenseTiles, nearest: np.ndarray, seeds: np.ndarray) -> None:
+    """Takes a D² from the matrix product where that is precise enough."""
+    search, scorer = Search(tiles, seeds), tiles.scorer(seeds)
 
-    def lower(self, seeds: np.ndarray) -> float:
-        tiles = self._rows.tiles
-        search = Search(tiles, self._rows.as_centers(seeds))
-        scorer = tiles.scorer(search.centers)
+    def lower_tile(tile: slice) -> np.ndarray:
+        found = bound(scorer, scorer.pack(tiles.read(tile)))
+        low, high = found.lower * np.float64(scorer.unit), found.upper * np.float64(scorer.unit)
+        precise = high - low < 2 * TOLERANCE * low
+        np.minimum(nearest[tile], (low + high) / 2, out=nearest[tile], where=precise)
+        return np.flatnonzero(~(precise | (low >= nearest[tile]))) + tile.start
 
-        def lower_tile(tile: slice) -> np.ndarray:
-            found = bound(scorer, scorer.pack(tiles.read(tile)))
-            low, high = found.lower * np.float64(scorer.unit), found.upper * np.float64(scorer.unit)
-            nearest = self._nearest[tile]
-            precise = high - low < 2 * TOLERANCE * low
-            np.minimum(nearest, (low + high) / 2, out=nearest, where=precise)
-            return np.flatnonzero(~(precise | (low >= nearest))) + tile.start
+    rough = np.concatenate(map_tiles(lower_tile, tiles.n, search.tile_rows))
+    labels = np.empty(tiles.n, np.int32)
+    search.label(rough, labels)
+    nearest[rough] = np.minimum(nearest[rough], tiles.pair_distances(rough, seeds, labels[rough]))
 
-        rough = np.concatenate(map_tiles(lower_tile, tiles.n, search.tile_rows))
-        labels = np.empty(tiles.n, np.int32)
-        search.label(rough, labels)
-        direct = tiles.pair_distances(rough, search.centers, labels[rough])
-        self._nearest[rough] = np.minimum(self._nearest[rough], direct)
-        weights = self._rows.weights
-        np.cumsum(self._nearest if weights is None else self._nearest * weights, out=self._prefix)
-        return float(self._prefix[-1])
 
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        total = self._prefix[-1]
-        targets = np.minimum(uniforms * total, np.nextafter(total, 0))
-        drawn = np.searchsorted(self._prefix, targets, side="right")
-        return drawn, self._nearest[drawn]
+def draw(
+    values: np.ndarray, weights: np.ndarray | None, fractions: np.ndarray, mix: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Block.draw`, with a row of `values` for each problem."""
+    count, n = values.shape
+    masses = values if mix is None else values + mix[:, :1]
+    if weights is not None:
+        masses = masses * weights.reshape(count, n)
+        if mix is not None:
+            masses += mix[:, 1:] * (masses > 0)
+    prefixes = masses.cumsum(axis=1)
+    totals = prefixes[:, -1:]
+    targets = np.minimum(fractions * totals, np.nextafter(totals, -1))
+    drawn = [own.searchsorted(at, "right") for own, at in zip(prefixes, targets, strict=True)]
+    rows = drawn + np.arange(0, masses.size, n)[:, None]
+    stands_for = totals / fractions.shape[1] / np.maximum(masses.take(rows), 1e-300)
+    return rows.ravel(), stands_for.ravel() * (1 if weights is None else weights.take(rows.ravel()))
 
-    def choose(
-        self,
-        proposals: np.ndarray,
-        thresholds: np.ndarray,
-        wanted: int,
-        trials: int,
-        witnesses: np.ndarray,
-        witness_weights: np.ndarray,
-    ) -> np.ndarray:
-        count = len(proposals)
-        targets = np.concatenate([proposals, witnesses])
-        table, unit = self._distance_table(proposals, targets)
-        nearest = (self._nearest[targets] / unit).astype(table.dtype)
-        # Rounding to the table's type must not reject a proposal that nothing has come near.
-        limits = np.minimum(thresholds / unit, np.nextafter(nearest[:count], 0)).astype(table.dtype)
-        weights = (witness_weights / witness_weights.max(initial=1e-300)).astype(table.dtype)
-        chosen: list[int] = []
-        position = 0
-        while len(chosen) < wanted:
-            accepted: list[int] = []
-            while len(accepted) < trials and position < count:
-                window = slice(position, min(position + WINDOW, count))
-                passing = (nearest[window] > limits[window]).nonzero()[0]
-                accepted += [position + p for p in passing[: trials - len(accepted)].tolist()]
-                position = accepted[-1] + 1 if len(accepted) == trials else window.stop
-            if len(accepted) < trials:
-                break
-            best = accepted[0]
-            if trials > 1:
-                after = table[accepted, count:]
-                np.minimum(after, nearest[count:], out=after)
-                best = accepted[(after @ weights).argmin()]
-            np.minimum(nearest, table[best], out=nearest)
-            chosen.append(best)
-        return proposals[chosen]
 
-    def _distance_table(
-        self, proposals: np.ndarray, targets: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        """Squared distances of shape (proposals, targets), and their unit."""
-        tiles, centers = self._rows.tiles, self._rows.as_centers(proposals)
-        scorer = tiles.scorer(centers)
-        nearest = self._nearest[targets] / scorer.unit
-        if nearest.max() > 1e30 or nearest[: len(proposals)].min() < 1e-30:
-            scorer = tiles.scorer(centers, np.float64)
-        scorer.by_center = True
-        table: np.ndarray = np.empty((len(proposals), len(targets)), scorer.dtype)
+def distance_table(
+    tiles: DenseTiles, centers: np.ndarray, targets: np.ndarray, nearest: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Squared distances of shape (centres, targets), and their unit. `nearest` is the targets'."""
+    scorer = tiles.scorer(centers)
+    if nearest.max() > 1e30 * scorer.unit or nearest[: len(centers)].min() < 1e-30 * scorer.unit:
+        scorer = tiles.scorer(centers, np.float64)
+    scorer.by_center = True
+    table: np.ndarray = np.empty((len(centers), len(targets)), scorer.dtype)
 
-        def fill(tile: slice) -> None:
-            table[:, tile] = distance_tile(tiles, targets[tile], centers, scorer, TOLERANCE).T
+    def fill(tile: slice) -> None:
+        table[:, tile] = distance_tile(tiles, targets[tile], centers, scorer, TOLERANCE).T
 
-        map_tiles(fill, len(targets), tile_rows(len(proposals), tiles.width) // 2)
-        return table, scorer.unit
+    map_tiles(fill, len(targets), tile_rows(len(centers), tiles.width) // 2)
+    return table, scorer.unit
+
+
+def choose(
+    table: np.ndarray,
+    nearest: np.ndarray,
+    uniforms: np.ndarray,
+    weights: np.ndarray,
+    wanted: int,
+    trials: int,
+) -> np.ndarray:
+    """`Block.choose_seeds`, as indices of proposals, for all problems in step.
+
+    Each problem's targets are its proposals, then its evaluation sample. `table` has a row for each
+    proposal. A proposal's entry in `weights` is what its own row lacks in that sample.
+    """
+    problems, count = uniforms.shape
+    firsts, table = np.arange(0, uniforms.size, count), table.reshape(uniforms.size, -1)
+    pending, judged = nearest[:, :count], nearest[:, None, count:]
+    # Rounding to the table's type must not reject a proposal that nothing has come near.
+    limits = np.minimum(pending * uniforms, np.nextafter(pending, 0)).astype(table.dtype)
+    limits[uniforms > 1] = np.inf
+    own, others = weights[:, :count], np.ascontiguousarray(weights[:, count:, None])
+    chosen = np.full((problems, wanted), -1)
+    for slot in range(wanted):
+        is_rejected = pending <= limits  # for good, since D² only falls
+        if trials == 1:
+            best = last = is_rejected.argmin(axis=1) + firsts
+        else:
+            accepted = is_rejected.argsort(axis=1, stable=True)[:, :trials] + firsts[:, None]
+            after, last = table[accepted, count:], accepted[:, -1]
+            potentials = (np.minimum(after, judged, out=after) @ others)[:, :, 0]
+            potentials -= (own * pending).take(accepted)
+            best = accepted[np.arange(problems), potentials.argmin(axis=1)]
+            limits.put(accepted, np.inf)
+        has_run_out = is_rejected.take(last)
+        if (spent := np.count_nonzero(has_run_out)) == problems:
+            break
+        chosen[:, slot] = np.where(has_run_out, -1, best) if spent else best
+        np.minimum(nearest, table.take(best, axis=0), out=nearest)
+    return chosen

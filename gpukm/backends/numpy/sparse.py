@@ -96,7 +96,7 @@ class SparseTiles(DenseTiles):
             return None
         return int(np.searchsorted(self.matrix.indptr, start + good.argmin(), side="right")) - 1
 
-    def moments(self) -> tuple[np.ndarray, float]:
+    def measure(self) -> tuple[np.ndarray, float]:
         mean = np.zeros(self.d)
         step = max(1, 16 * STREAMED_VALUES // self.width)
         for start in range(0, self.n, step):

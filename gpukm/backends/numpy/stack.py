@@ -1,184 +1,114 @@
-"""Seeding and Lloyd for stacked problems on the CPU. A thread takes a group of them at a time."""
+"""Stacked problems, each centred and scaled by itself, so that NumPy searches all at once."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 
-from gpukm.backends.metric import EUCLIDEAN
-from gpukm.backends.numpy.packed_problems import PackedProblems
-from gpukm.backends.numpy.seeding import TOLERANCE
-from gpukm.backends.numpy.sums import tile_sums
-from gpukm.backends.numpy.threads import map_tiles
-from gpukm.backends.numpy.training import FLOAT32_TIGHTNESS
-from gpukm.backends.stack import Descent, Solved
+from gpukm.backends.metric import ordered_sum
+from gpukm.backends.numpy import scoring
+from gpukm.backends.numpy.dense import STREAMED_VALUES
+from gpukm.backends.numpy.threads import map_problems
 
-if TYPE_CHECKING:
-    from gpukm.backends.numpy.rows import NumpyRows
-
-# A group is large enough to hide Python's time, and no larger.
-GROUP_ROWS, GROUP_VALUES = 2**18, 2**21
-# Stopped problems leave their group once they are this share of it.
-STOPPED_SHARE = 0.25
-RUN = 32  # a draw finds its run of this many rows first, and then its row
+SCORES = 2**19  # at a time
+ORIGIN_ROWS = 64
 
 
-class NumpyStack:
-    def __init__(self, rows: "NumpyRows", count: int) -> None:
-        self._rows, self._count, self._n = rows, count, rows.n // count
+class PackedStack:
+    """A packed row is (x, 1, |x|²), in float32. Arrays have a leading axis of problems."""
 
-    def _map(self, work: Callable[[PackedProblems, np.ndarray], Any], given: np.ndarray) -> list:
-        rows, n = self._rows, self._n
+    def __init__(self, rows: np.ndarray, dtype: np.dtype) -> None:
+        self.rows, (count, self.n, self.d) = rows, rows.shape
+        sample = rows[:, :: max(1, self.n // ORIGIN_ROWS)]
+        self.origins = sample.mean(axis=1, keepdims=True, dtype=np.float64).astype(dtype)
+        self.scales = np.ones((count, 1, 1))
+        self.values = self._empty(count)
+        self.values[:, :, -2] = 1
+        self._pack(rows, self.values)
+        longest = self.values[:, :, -1].max(axis=1)
+        if not ((longest > 2.0**-48) & (longest < 2.0**48)).all():
+            extents = np.abs(rows - self.origins.astype(np.float64)).max(axis=(1, 2), keepdims=True)
+            self.scales = 2.0 ** -np.maximum(np.frexp(extents)[1], -400)
+            self._pack(rows, self.values)
+        self.error = scoring.relative_error(self.d, np.float32)
 
-        def on_group(group: slice) -> Any:
-            own = slice(group.start * n, group.stop * n)
-            weights = None if rows.weights is None else rows.weights[own].reshape(-1, n)
-            values = rows.tiles.read(own).reshape(-1, n, rows.d)
-            return work(PackedProblems(values, weights, rows.center_dtype), given[group])
+    def _empty(self, count: int) -> np.ndarray:
+        if self.d > scoring.FEW_COLUMNS:
+            return np.empty((count, self.n, self.d + 2), np.float32)
+        return np.empty((count, self.d + 2, self.n), np.float32).mT
 
-        size = min(GROUP_ROWS, GROUP_VALUES // rows.d) // n
-        return map_tiles(on_group, self._count, min(size, max(self._count // 2, 2**13 // n)))
+    def _pack(self, vectors: np.ndarray, into: np.ndarray) -> None:
+        scales = self.scales if (self.scales != 1).any() else None
+        into[:, :, -1] = scoring.shift_and_scale(
+            vectors, self.origins, scales, into[:, :, : self.d]
+        )
 
-    def place(self, centers: np.ndarray) -> np.ndarray:
-        return centers
+    def only(self, problems: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part.rows, part.values = self.rows[problems], self._empty(len(problems))
+        part.values[:] = self.values[problems]
+        part.origins, part.scales = self.origins[problems], self.scales[problems]
+        return part
 
-    def seed(self, uniforms: np.ndarray) -> np.ndarray:
-        return np.concatenate(self._map(_seeds, uniforms))
+    def distances(self, sources: np.ndarray, targets: Any, tolerance: float) -> np.ndarray:
+        """Shape (problems, sources, targets), in each problem's scale, to a relative `tolerance`.
 
-    def step(self, centers: np.ndarray) -> np.ndarray:
-        def to_means(group: PackedProblems, own: np.ndarray) -> np.ndarray:
-            return _means(group, own, _training_labels(group, own)[0])[0]
-
-        return np.concatenate(self._map(to_means, centers))
-
-    def descend(self, centers: np.ndarray, descent: Descent) -> Solved:
-        return _joined(self._map(lambda group, own: _descend(group, own, descent), centers))
-
-    def solve(self, uniforms: np.ndarray, descent: Descent) -> Solved:
-        def whole_fit(group: PackedProblems, own: np.ndarray) -> Solved:
-            return _descend(group, _seeds(group, own), descent)
-
-        return _joined(self._map(whole_fit, uniforms))
-
-
-def _joined(parts: list[Solved]) -> Solved:
-    return Solved(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _places(prefixes: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Where each target falls along the last axis, never past the last step up."""
-    return (prefixes <= np.minimum(targets, np.nextafter(prefixes[..., -1:], -1))).sum(axis=-1)
-
-
-def _draw(masses: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """Rows drawn by mass, or row 0 if there is none. `masses` is padded to whole runs."""
-    problems, runs = np.arange(len(masses))[:, None], masses.reshape(len(masses), -1, RUN)
-    prefixes = np.zeros((len(masses), runs.shape[1] + 1))
-    np.cumsum(runs @ np.ones(RUN, masses.dtype), axis=1, dtype=np.float64, out=prefixes[:, 1:])
-    targets = uniforms * prefixes[:, -1:]
-    drawn = _places(prefixes[:, None, 1:], targets[:, :, None])
-    within = np.cumsum(runs[problems, drawn], axis=2, dtype=np.float64)
-    return drawn * RUN + _places(within, (targets - prefixes[problems, drawn])[:, :, None])
-
-
-def _seeds(group: PackedProblems, uniforms: np.ndarray) -> np.ndarray:
-    (count, k, _), n, d = uniforms.shape, group.n, group.d
-    problems, seeds = np.arange(count), np.empty((count, k), np.intp)
-    weights = np.ones((count, n), np.float32)
-    if group.weights is not None:
-        weights[:] = group.weights / group.weights.max(axis=1, keepdims=True)
-    masses = np.zeros((count, -(-n // RUN) * RUN), np.float32)
-    masses[:, :n] = weights
-    nearest, units = np.full((count, 1, n), np.inf, np.float32), group.scales[:, 0, 0] ** 2
-    cancelled = group.norms * np.float32(2 * group.error / TOLERANCE)
-    for place in range(k):
-        drawn = _draw(masses, uniforms[:, place, : None if place else 1])
-        packed = group.values[problems[:, None], drawn]
+        Both are indices into each problem's rows. With no `targets`, all rows are.
+        """
+        problems, d = np.arange(len(sources))[:, None], self.d
+        packed = self.values[problems, sources]
         packed[:, :, :d] *= -2
         packed[:, :, d:] = packed[:, :, : d - 1 : -1].copy()
-        distances = packed @ group.values.mT
-        best: Any = 0
-        if drawn.shape[1] > 1:
-            best = (np.minimum(distances, nearest) @ weights[:, :, None])[:, :, 0].argmin(axis=1)
-        seeds[:, place], distances = drawn[problems, best], distances[problems, best]
-        own, rows = divmod(np.flatnonzero(distances <= cancelled), n)
-        gaps = np.subtract(group.rows[own, rows], group.rows[own, seeds[own, place]], dtype=float)
-        distances[own, rows] = np.einsum("ij,ij->i", gaps, gaps) * units[own]
-        np.minimum(nearest[:, 0], distances, out=nearest[:, 0])
-        np.multiply(nearest[:, 0], weights, out=masses[:, :n])
-    return group.rows[problems[:, None], seeds].astype(group.dtype)
+        others = self.values if targets is None else self.values[problems, targets]
+        table = packed @ others.mT
+        cancelled = others[:, None, :, -1] * np.float32(2 * self.error / tolerance)
+        cells = np.flatnonzero(table <= cancelled)
+        for part in np.array_split(cells, len(cells) * d // STREAMED_VALUES + 1):
+            own, source, target = np.unravel_index(part, table.shape)
+            rows = self.rows[own, target if targets is None else targets[own, target]]
+            gaps = np.subtract(rows, self.rows[own, sources[own, source]], dtype=np.float64)
+            table.put(part, np.vecdot(gaps, gaps) * self.scales[own, 0, 0] ** 2)
+        return table
+
+    def nearest(self, centers: np.ndarray) -> np.ndarray:
+        """Exact labels, as indices into the stack of `centers`."""
+        count, n, d = self.rows.shape
+        centers = centers.reshape(count, -1, d)
+        k, labels = centers.shape[1], np.empty(count * n, np.int32)
+        packed = np.empty((count, k, d + 1), np.float32)
+        self._pack(centers, packed)
+        packed[:, :, -1], slacks = scoring.margins(packed[:, :, -1], self.error)
+        packed[:, :, :d] *= -2
+
+        def label(problems: slice, tile: slice) -> None:
+            first = problems.start * n
+            own = problems, slice(tile.start - first, tile.stop - first)
+            rows = self.values[own]
+            scores, size = scoring.product(rows[:, :, :-1], packed[problems]), rows.shape[1]
+            found, best, second = scoring.two_lowest(scores)
+            firsts = np.arange(problems.start * k, problems.stop * k, k).repeat(size)
+            best += slacks.take(found + firsts)
+            best += scoring.margins(rows[:, :, -1], self.error)[1].ravel()
+            if len(doubtful := np.flatnonzero(~(second > best))):  # overflow gives NaN: doubt
+                possible = ~(scores[doubtful] > best[doubtful, None])
+                possible[np.arange(len(doubtful)), found[doubtful]] = True
+                places = divmod(doubtful, size)
+                found[doubtful] = _recheck(self.rows[own], centers[problems], places, possible)
+            labels[tile] = found + firsts
+
+        map_problems(label, count, n, max(SCORES // k, min(2 * d, 512)))
+        return labels
 
 
-def _training_labels(group: PackedProblems, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Labels and inertias: rough ones, except for problems whose clusters blur in float32."""
-    labels, errors = group.rough_labels(centers)
-    inertias = group.totals(errors)
-    tight = np.flatnonzero(~(inertias > FLOAT32_TIGHTNESS * group.totals(group.norms)))
-    inertias = inertias / group.scales[:, 0, 0] ** 2
-    if len(tight):
-        part = group if len(tight) == len(group) else group.only(tight)
-        labels[tight] = part.exact_labels(centers[tight])
-        inertias[tight] = part.totals(part.residuals(centers[tight], labels[tight]))
-    return labels, inertias
-
-
-def _means(
-    group: PackedProblems, centers: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cluster's mean, or its centre if it is empty; and its weight."""
-    count, k, d = centers.shape
-    numbers = (labels + k * np.arange(count)[:, None]).ravel()
-    weights = np.ones(len(numbers)) if group.weights is None else group.weights.ravel()
-    sums = np.zeros((count * k, d + 1))
-    totals = tile_sums(group.rows.reshape(-1, d), numbers, weights)
-    sums[: len(totals), :d], sums[:, d] = totals, np.bincount(numbers, weights, len(sums))
-    means = EUCLIDEAN.means(sums, centers.reshape(-1, d), centers.dtype)
-    return means.reshape(centers.shape), sums[:, d].reshape(count, k)
-
-
-def _refill(
-    group: PackedProblems,
-    centers: np.ndarray,
-    labels: np.ndarray,
-    masses: np.ndarray,
-    moved: np.ndarray,
+def _recheck(
+    rows: np.ndarray, centers: np.ndarray, places: tuple[np.ndarray, ...], possible: np.ndarray
 ) -> np.ndarray:
-    """Write farthest rows into `moved`, and return the problems that got one."""
-    short = np.flatnonzero(~masses.all(axis=1))
-    if not len(short):
-        return short
-    part = group.only(short)
-    distances = part.residuals(centers[short], labels[short])
-    if part.weights is not None:
-        distances[part.weights == 0] = 0
-    farthest, is_apart = distances.argmax(axis=1), distances.any(axis=1)
-    short = short[is_apart]
-    moved[short, masses[short].argmin(axis=1)] = group.rows[short, farthest[is_apart]]
-    return short
-
-
-def _descend(whole: PackedProblems, start: np.ndarray, descent: Descent) -> Solved:
-    result, group = start.copy(), whole
-    members, is_running = np.arange(len(whole)), np.ones(len(whole), bool)
-    for left in reversed(range(descent.max_iter)):
-        centers = result[members]
-        labels, inertias = _training_labels(group, centers)
-        moved, masses = _means(group, centers, labels)
-        steps = moved - centers
-        gains = np.einsum("pjc,pjc,pj->p", steps, steps, masses, dtype=np.float64)
-        is_settled = gains <= descent.gain * inertias
-        if left and descent.stride != 1:
-            overshoots = ~is_settled & (2 * gains < inertias)
-            moved[overshoots] += steps[overshoots] * (descent.stride - 1)
-        is_settled[_refill(group, centers, labels, masses, moved)] = False
-        if descent.gain:
-            is_running &= inertias > 0  # a rounded mean could only be worse
-        result[members[is_running]] = moved[is_running]
-        is_running &= ~is_settled
-        if not is_running.any():
-            break
-        if is_running.mean() <= 1 - STOPPED_SHARE:
-            kept = np.flatnonzero(is_running)
-            group, members, is_running = group.only(kept), members[kept], is_running[kept]
-    labels = whole.exact_labels(result)
-    return Solved(result, labels.astype(np.int32), whole.totals(whole.residuals(result, labels)))
+    """The nearest of the `possible` centres, for the rows at these (problem, row) places."""
+    distances, step = np.full(possible.shape, np.inf), max(1, STREAMED_VALUES // rows.shape[2])
+    all_lines, all_clusters = np.nonzero(possible)
+    for start in range(0, len(all_lines), step):
+        lines, clusters = all_lines[start : start + step], all_clusters[start : start + step]
+        problems, numbers = places[0][lines], places[1][lines]
+        gaps = np.subtract(rows[problems, numbers], centers[problems, clusters], dtype=np.float64)
+        distances[lines, clusters] = ordered_sum(gaps * gaps)
+    return distances.argmin(axis=1)

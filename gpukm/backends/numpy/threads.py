@@ -72,6 +72,30 @@ def shared_out(count: int, cost: int) -> int:
     return max(-(-count // CORES.count), THREAD_WORK // cost + 1)
 
 
+def map_problems(
+    work: Callable[[slice, slice], Result], problems: int, n: int, largest: int
+) -> list[Result]:
+    """As `map_tiles` over stacked problems of n rows: `work` gets some problems, and their rows.
+
+    A tile is whole problems, or a part of one.
+    """
+    if n <= largest:
+        return map_tiles(
+            lambda own: work(own, slice(own.start * n, own.stop * n)), problems, largest // n
+        )
+    parts = -(-n // largest)
+    parts += parts * problems % 2
+
+    def on_part(tile: slice) -> Result:
+        problem, (start, stop) = (
+            tile.start // parts,
+            (n * at // parts for at in (tile.start, tile.stop)),
+        )
+        return work(slice(problem, problem + 1), slice(start, stop))
+
+    return map_tiles(on_part, problems * parts, 1)
+
+
 def map_tiles(work: Callable[[slice], Result], n: int, largest: int) -> list[Result]:
     """Call `work` on even slices of range(n), none longer than `largest`; results are in order."""
     if 0 < n <= largest:

@@ -17,7 +17,7 @@ MANHATTAN_FILES = ("assign_and_sum.cu", "nearest_tiled.cu", "recheck.cu", "silho
 # The values of each file's own parameters, besides those that describe the rows.
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
-    "solve_problems.cu": [{"COLUMNS": 1}, {"COLUMNS": 32}],
+    "take_rows.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "neighbors.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "diffuse_errors.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
@@ -41,7 +41,7 @@ def variants(file, capability):
         return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
     rows += [NARROW | {"MANHATTAN": 1}] * (capability == 90 and file in MANHATTAN_FILES)
-    rows += [SPARSE] * (file in ("take_rows.cu", "member_sets.cu", "neighbors.cu"))
+    rows += [SPARSE] * (file in ("take_rows.cu", "relocate.cu", "neighbors.cu"))
     return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from gpukm import KMeans
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.search import Search
+from gpukm.backends.state import Controls
 from gpukm.datasets.placement import placed_rows
 from tests import reference
 from tests.data import blobs, near_ties
@@ -23,7 +24,7 @@ def check_the_filter(d=100):
         search = rows.search(centers)
         assert search.tensor
         assert_array_equal(search.once().get(), reference.labels(X, centers))
-        assert search.status.read()[0].doubt_count < 0.05 * len(X)
+        assert search.status.read().doubt_count < 0.05 * len(X)
 
 
 def test_the_filter_decides_most_rows(cuda):
@@ -71,7 +72,8 @@ def test_several_problems_share_launches(cuda, d, k):
     with placed_rows(X, None, "cuda") as rows:
         on_device = rows.runtime.upload(centers, np.float64)
         labels = Search(rows.matrix, on_device, rows.matrix.direct_defines(centers), 3).once().get()
-    assert_array_equal(labels, np.concatenate([reference.labels(*problem) for problem in problems]))
+    expected = [reference.labels(X, own) + len(own) * p for p, (X, own) in enumerate(problems)]
+    assert_array_equal(labels, np.concatenate(expected))
 
 
 @pytest.fixture
@@ -93,7 +95,7 @@ def test_the_int8_filter_leaves_few_rows_to_fp16(cuda, int8):
         launches = search.launches()
         for launch in launches[:2]:
             launch()
-        first_guess, doubts = search.labels.get(), search.status.read()[0].doubt_count
+        first_guess, doubts = search.labels.get(), search.status.read().doubt_count
         crowded = launches[1].args[2][-2].get()[0]
         for launch in launches[2:]:
             launch()
@@ -129,11 +131,11 @@ def test_one_byte_rows_are_packed_a_chunk_at_a_time(cuda, monkeypatch):
 def test_pruning_spares_most_rows_a_full_search(cuda):
     X = blobs(1000, 36, groups=60)
     with placed_rows(X, None, "cuda") as rows:
-        run = rows.start_lloyd(X[:100], -1.0, 1)
-        for _ in range(5):
-            run.assign()
-            fields = run._status.read()[0]
-            run.update()
+        never = np.array([-1.0])
+        queue = rows.lloyd_queue(X[:100], Controls(np.array([9]), never, 0, 1, rows.scatter, never))
+        queue.advance(4)
+        queue.label(queue.centers)
+        fields = queue._status.read()
     assert 0 < fields.moved_count < 50 and 0 <= fields.unsettled_count < 100
 
 
@@ -143,6 +145,7 @@ def test_the_launcher_refuses_what_cupy_would_misread(cuda):
         good = {
             "values": runtime.empty(4),
             "weights": None,
+            "mix": None,
             "n": 4,
             "chunk_totals": runtime.empty(1),
         }

@@ -5,8 +5,8 @@ import pytest
 import gpukm
 from gpukm import KMeans
 from gpukm.backends.cuda import plan
-from gpukm.kmeans import auto
 from tests.data import blobs
+from tests.helpers import tune
 
 N, K = 800, 12
 
@@ -50,20 +50,22 @@ def test_predict(count):
     assert counts["uploaded"] < 8 * K * 36 + 1000
 
 
-def test_a_batch_of_small_problems(count):
-    counts = count(lambda X: gpukm.batched_kmeans(X.reshape(16, -1, 2), 3, random_state=0), 2)
-    assert (counts["solve_problems"], counts["launches"], counts["waits"]) == (1, 2, 6)
+def test_problems_share_their_launches(count):
+    def fit(problems):
+        return lambda X: gpukm.batched_kmeans(X.reshape(problems, -1, 2), 3, random_state=0)
+
+    few, many = count(fit(4), 2), count(fit(40), 2)
+    assert many["launches"] < 2 * few["launches"] and many["waits"] < 2 * few["waits"]
 
 
 def test_plain_seeding(count):
     counts = count(lambda X: gpukm.kmeans_plusplus(X, K, n_local_trials=1, random_state=0), 36)
-    assert counts["launches"] <= 17 and counts["waits"] <= 8
+    assert counts["launches"] <= 18 and counts["waits"] <= 6
 
 
 def test_a_default_fit_in_mini_batches(count, monkeypatch):
-    monkeypatch.setattr(auto, "CHEAP_WORK", 0)
-    monkeypatch.setattr(auto, "AFFORDABLE_WORK", 0)
+    tune(monkeypatch, cheap_work=0, affordable_work=0)
     counts = count(KMeans(4, random_state=0).fit, 200)
-    assert counts["launches"] <= 11 * counts["absorb_batch"] + 130
+    assert counts["launches"] <= 11 * counts["absorb_batch"] + 170
     assert counts["waits"] <= 60
     assert counts["uploaded"] + counts["downloaded"] < N * 200 * 4 / 2

@@ -1,0 +1,186 @@
+"""Training centres kept ready for scoring, so that a step touches only those that move."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends.metric import EUCLIDEAN
+from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
+from gpukm.backends.numpy.prepared import NEAR_ORIGIN
+from gpukm.backends.numpy.scoring import (
+    FEW_CENTERS,
+    FEW_COLUMNS,
+    product,
+    shift_and_scale,
+    squared_lengths,
+    two_lowest,
+)
+from gpukm.backends.numpy.search import CENTERS_PER_TILE, best_two, tile_rows
+from gpukm.backends.numpy.sums import sums_by_label
+from gpukm.backends.numpy.table import FLOAT32_TIGHTNESS, Found, HostTable, joined
+from gpukm.backends.numpy.threads import THREAD_WORK, map_problems, map_tiles
+from gpukm.backends.protocol import PROBES, Rows
+from gpukm.backends.state import Groups, Start
+
+
+class DenseTable(HostTable):
+    """A row is (x, 1, |x|²) and a centre is factor x (-2c, |c|², 1), after centring and scaling."""
+
+    def __init__(self, rows: Rows, start: Start) -> None:
+        lengths, self.d = np.vecdot(start.origins, start.origins), rows.d
+        is_sharp = (start.errors > FLOAT32_TIGHTNESS * (start.scatters + lengths)).all()
+        is_near = is_sharp and (lengths <= NEAR_ORIGIN * start.scatters).all()
+        super().__init__(rows, start, start.scatters + is_near * lengths)
+        own = rows.center_dtype if is_sharp and (self.scales == 1).all() else np.dtype(np.float64)
+        self.origins = None if is_near else start.origins.astype(rows.center_dtype)
+        self.is_scaled = bool((self.scales != 1).any())
+        self.centers = np.empty((self.count, rows.d), own)
+        self.matrix: np.ndarray = np.empty((self.count, rows.d + 2), self.dtype)
+        self.slots = np.arange(self.count)  # where each centre is in `matrix`
+        self.batch: np.ndarray = np.empty((0, 0))
+        self._arranged: Groups | None = None
+        self.place(np.arange(self.count), start.centers)
+
+    def place(self, clusters: np.ndarray, centers: np.ndarray) -> None:
+        self.centers[clusters] = centers = centers.astype(self.centers.dtype, copy=False)
+        packed = self._packed(centers, clusters // self.k, self.factors(clusters))
+        self.matrix[self.slots[clusters]] = packed
+
+    def _packed(self, centers: np.ndarray, problems: Any, factors: np.ndarray) -> np.ndarray:
+        problems = problems if self.problems > 1 else slice(1)
+        values = centers if self.origins is None else centers - self.origins[problems]
+        values = values * self.scales[problems, None] if self.is_scaled else values
+        values = values.astype(self.dtype, copy=False)
+        matrix: np.ndarray = np.empty((len(values), self.d + 2), self.dtype)
+        np.multiply(values, (-2 * factors).astype(self.dtype)[:, None], out=matrix[:, :-2])
+        matrix[:, -2], matrix[:, -1] = factors * squared_lengths(values), factors
+        return matrix
+
+    def search(self, tiles: DenseTiles, index: np.ndarray, earlier: np.ndarray) -> Found:
+        k, d, count = self.k, self.d, len(index)
+        if len(self.batch) != count:
+            by_column = d <= FEW_COLUMNS and k <= FEW_CENTERS
+            self.batch = np.ones((count, d + 2), self.dtype, "F" if by_column else "C")
+        if self.groups is not self._arranged:
+            self._arrange()
+
+        def pack(problems: slice, tile: slice) -> np.ndarray:
+            shape = problems.stop - problems.start, -1
+            rows, source = self.batch[tile].reshape(*shape, d + 2), tiles.read(index[tile])
+            origins = None if self.origins is None else self.origins[problems, None]
+            scales = self.scales[problems, None, None] if self.is_scaled else None
+            source = source.reshape(*shape, d)
+            rows[:, :, -1] = shift_and_scale(source, origins, scales, rows[:, :, :d])
+            return rows
+
+        def score(problems: slice, tile: slice) -> Found:
+            rows, matrix = pack(problems, tile), self.matrix.reshape(-1, k, d + 2)[problems]
+            labels, best, second = best_two(lambda part: product(rows, matrix[:, part]), k)
+            if problems.stop > 1:
+                labels += np.arange(problems.start * k, problems.stop * k, k).repeat(rows.shape[1])
+            return labels, best, second
+
+        def probe(tile: slice) -> np.ndarray:
+            return self._probes(pack(slice(0, 1), tile)[0], earlier[tile])
+
+        if self.groups:
+            return self._search_groups(np.concatenate(map_tiles(probe, count, 2**18 // (d + 64))))
+        largest = min(tile_rows(k, d), max(count // 2 + 1, THREAD_WORK // (k * (d + 32))))
+        return joined(map_problems(score, self.problems, count // self.problems, largest))
+
+    def _arrange(self) -> None:
+        """Put each group's centres side by side in `matrix`, and the centroids by bucket."""
+        groups = self._arranged = self.groups
+        self.order = groups.labels.argsort(stable=True) if groups else np.arange(self.count)
+        self.matrix = self.matrix[self.slots[self.order]]
+        self.slots[self.order] = np.arange(self.count)
+        if groups:
+            count = len(groups.centroids)
+            self.starts = groups.labels[self.order].searchsorted(np.arange(count + 1))
+            padded: np.ndarray = np.zeros((-(-count // PROBES) * PROBES, self.d + 2), self.dtype)
+            padded[:count], padded[count:, -2] = (
+                self._packed(groups.centroids, 0, np.ones(count)),
+                1e37,
+            )
+            self.centroids = (
+                padded.reshape(-1, PROBES, self.d + 2).swapaxes(0, 1).reshape(padded.shape)
+            )
+            self.center_groups = np.append(groups.labels, -1)
+
+    def _probes(self, rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """The best group of each bucket. The row's last group takes the place of the worst."""
+        scores = (rows @ self.centroids.T).reshape(len(rows), PROBES, -1)
+        best, last = scores.argmin(axis=2), self.center_groups.take(earlier)
+        probes = np.minimum(best * PROBES + np.arange(PROBES), len(self.starts) - 2)
+        lost = ((last >= 0) & (probes[np.arange(len(rows)), last % PROBES] != last)).nonzero()[0]
+        probes[lost, scores[lost].min(axis=2).argmax(axis=1)] = last[lost]
+        return probes
+
+    def _search_groups(self, probes: np.ndarray) -> Found:
+        pairs = np.argsort(probes.ravel().astype(np.uint16), kind="stable")
+        ends = np.cumsum(np.bincount(probes.ravel(), minlength=len(self.starts) - 1)).tolist()
+        starts, sources = self.starts.tolist(), pairs // PROBES
+        jobs = [
+            (slice(first, min(first + CENTERS_PER_TILE // 2, end)), *starts[group : group + 2])
+            for group, (begin, end) in enumerate(zip([0, *ends], ends, strict=False))
+            for first in range(begin, end, CENTERS_PER_TILE // 2)
+        ]
+
+        def score(tile: slice) -> Found:
+            part, start, stop = jobs[tile.start]
+            rows = self.batch.take(sources[part], axis=0)
+            slots, best, second = two_lowest(product(rows[None], self.matrix[None, start:stop]))
+            return slots + start, best, second
+
+        position = np.empty_like(pairs)
+        position[pairs] = np.arange(len(pairs))
+        by_probe = position.reshape(probes.shape).T
+        slots, best, second = (part[by_probe] for part in joined(map_tiles(score, len(jobs), 1)))
+        probe, lowest, runner_up = two_lowest(np.ascontiguousarray(best).T)
+        labels = self.order[slots[probe, np.arange(len(probe))]]
+        return labels, lowest, np.minimum(runner_up, second.min(axis=0))
+
+    def absorb(
+        self, clusters: np.ndarray, kept: np.ndarray, places: np.ndarray, shares: np.ndarray
+    ) -> np.ndarray:
+        if not shares.all():  # a row with no weight may have overflowed
+            self.batch[shares == 0, : self.d] = 0
+        added, lengths = self._batch_sums(places, shares, len(clusters)), np.ones(len(clusters))
+
+        def move(tile: slice) -> None:
+            own, sums = clusters[tile], added(tile)[:, : self.d]
+            problems = own // self.k if self.problems > 1 else slice(1)
+            centers = self.centers.take(own, axis=0)
+            if self.origins is not None:
+                centers -= self.origins[problems]
+            centers *= kept[tile, None].astype(centers.dtype)
+            centers += sums / self.scales[problems, None] if self.is_scaled else sums
+            if self.origins is not None:
+                centers += self.origins[problems]
+            lengths[tile] = self.normalized(centers)
+            self.place(own, centers)
+
+        map_tiles(move, len(clusters), 2 * STREAMED_VALUES // self.d)
+        return lengths
+
+    def _batch_sums(
+        self, places: np.ndarray, shares: np.ndarray, count: int
+    ) -> Callable[[slice], np.ndarray]:
+        """A function that gives the batch's weighted sums for a range of places."""
+        if count * self.d <= STREAMED_VALUES // 2:
+            batch = DenseTiles(self.batch[:, : self.d], EUCLIDEAN)
+            return sums_by_label(batch, None, places, shares, count, self.dtype).__getitem__
+        from scipy.sparse import csr_array
+
+        order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
+        starts = np.searchsorted(places[order], np.arange(count + 1))
+        shares, rows = shares[order].astype(self.dtype), np.ascontiguousarray(self.batch)
+
+        def sums(tile: slice) -> np.ndarray:
+            bounds = starts[tile.start : tile.stop + 1]
+            own = slice(bounds[0], bounds[-1])
+            shape = len(bounds) - 1, len(order)
+            return csr_array((shares[own], order[own], bounds - bounds[0]), shape=shape) @ rows
+
+        return sums

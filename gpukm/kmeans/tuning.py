@@ -1,0 +1,102 @@
+"""Every number in the default fit's schedule, with its reason.
+
+Work is in multiply-adds. None of these depends on the clock or the device, so a seed gives the same
+schedule anywhere. What does differ by device, such as the size of a batch, comes from the backend.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Choosing stages
+
+    # The dearest Lloyd iteration that a local search may use: a few milliseconds on two cores.
+    cheap_work: int = 2**27
+    # Work that goes unnoticed in a call, about half a second, and so buys extra passes.
+    affordable_work: int = 2**36
+    # Up to this k x d, with many rows a cluster, bounds make late Lloyd iterations nearly free.
+    light_row: int = 2**13
+    # A mean of m rows is off by 1/m of its cluster's error, so a search sees differences of 1%.
+    search_rows_per_cluster: int = 128
+    fewest_search_rows: int = 8192
+    # Seeds that training will move need only be spread well.
+    seeding_rows_per_cluster: int = 32
+
+    # Seeding
+
+    # A round's proposals are compared with each other, so their number bounds a square table.
+    most_proposals: int = 2048
+    table_entries: int = 2**24
+    proposal_values: int = 2**23
+    # Greedy trials are judged on this many rows a seed. After Lloyd, the inertia is then that of
+    # judging on all rows, to 0.3%.
+    evaluation_rows_per_seed: int = 48
+    fewest_evaluation_rows: int = 2**12
+    most_evaluation_rows: int = 2**16
+    # Bahmani et al. (2012) found that k-means|| gains nothing from more.
+    parallel_rounds: int = 5
+
+    # Local search
+
+    # Any factor under 2 still lowers the inertia. This one about halves the iterations.
+    relaxation: float = 1.6
+    # A trial only has to show whether a move helps, not converge.
+    trial_iterations: int = 12
+    trial_gain: float = 2e-3
+    most_search_iterations: int = 240
+    # Failed moves in a row that end the search.
+    patience: int = 8
+    # Neighbours close the gap that a removed centre leaves, so a move is tried even if its gain
+    # looks like only this share of its loss.
+    optimism: float = 0.25
+
+    # Mini-batch training
+
+    # Three passes end below converged Lloyd from k-means++ on embeddings; eight add little.
+    usual_passes: float = 3
+    most_passes: float = 8
+    # Centres that have each seen this many rows are settled, if every row has been seen.
+    settling_rows: int = 4000
+    fewest_passes: float = 1.25
+    # A batch has about half a row a cluster, within these counts a pass: more steps cost more in
+    # updates than they gain.
+    fewest_batches: int = 12
+    most_batches: int = 32
+    # A batch is this many runs of adjacent rows, at least: sorted rows then still reach most
+    # clusters, and a file needs few reads.
+    runs_per_cluster: int = 8
+    fewest_runs: int = 4096
+    # The decay's time constant grows geometrically from this many rows a centre to half a pass.
+    # A short one lets centres travel, and a long one removes their noise.
+    first_memory_rows: float = 4
+    last_memory_passes: float = 0.5
+    # Hartigan's correction in full. Without it, centres with few rows starve.
+    hartigan: float = 1.0
+    # Enough rows to tell whether float32 or fp16 would blur the clusters.
+    precision_rows: int = 512
+    # Below this k, 8 groups are too large a share of the centres to save anything.
+    two_level_clusters: int = 2048
+    # Most groups then fit one tensor-core tile of 128 centres.
+    group_size: int = 80
+
+    # Relocation
+
+    rounds_per_pass: int = 4
+    # A round moves at most this share of the centres, since moves are judged one by one.
+    moved_share: float = 0.1
+    most_moves: int = 1024
+    # A large error does not always mean a good split, so several clusters are tried for each move.
+    donors_per_move: int = 5
+    # Any split of s rows seems to gain this many rows' worth of error, by chance alone.
+    chance_gain: float = 1.25
+    # Two centres closer than this many times one's utility a row are each other's second choice.
+    neighbourly: float = 2.0
+    # Moved centres get this long to settle, which lets them see all their rows.
+    settling_passes: float = 1.0
+    # Training gets another pass, a few times at most, if moves promise this share of inertia.
+    worth_a_pass: float = 0.005
+    extra_passes: int = 8
+
+
+TUNING = Tuning()
