@@ -14,13 +14,13 @@ def distance_tile(
     distances = scorer.scores(rows)
     if tiles.power == 1:
         return distances
-    distances += (rows.floor + rows.slack / 2)[:, None]
-    distances += scorer.slack / 2
-    # The largest slack picks out rows cheaply; each pair's own slack then decides.
-    limits = (rows.slack + scorer.slack.max()) / (2 * tolerance)
+    distances += (rows.bias + rows.bound / 2)[:, None]
+    distances += scorer.bound / 2
+    # The largest bound picks out rows cheaply; each pair's own bound then decides.
+    limits = (rows.bound + scorer.bound.max()) / (2 * tolerance)
     suspects = np.flatnonzero(~(distances.min(axis=1) > limits))
     if len(suspects):
-        pair_limits = (rows.slack[suspects, None] + scorer.slack) / (2 * tolerance)
+        pair_limits = (rows.bound[suspects, None] + scorer.bound) / (2 * tolerance)
         places, columns = np.nonzero(~(distances[suspects] > pair_limits))
         places = suspects[places]
         numbers = places + index.start if isinstance(index, slice) else index[places]

@@ -11,7 +11,7 @@ class ManhattanScorer(Scorer):
 
     def __init__(self, centers: np.ndarray) -> None:
         self.dtype, self.scale, self.unit, self.by_center = np.float64, 1.0, 1.0, False
-        self.matrix, self.floor, self.slack = self.pack(centers)
+        self.matrix, self.bias, self.bound = self.pack(centers)
 
     def pack(self, rows: np.ndarray) -> Packed:
         none = np.zeros(len(rows))

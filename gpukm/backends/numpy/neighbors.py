@@ -76,16 +76,16 @@ def _ranked(
 ) -> Found | None:
     """The answer for a tile of rows, or None if a finer scorer should try.
 
-    The centres are dealt into groups. No neighbour is beyond the `wanted`-th best group's best.
+    The centres are partitioned into buckets. No neighbour is beyond the `wanted`-th best group's best.
     """
     rows, k, count = scorer.pack(tiles.read(index)), len(centers), len(index)
     groups = min(k, max(4 * wanted, 64))
     step = -(-centers_per_tile(count) // groups) * groups
     bests: np.ndarray = np.full((count, groups), np.inf, scorer.dtype)
-    slack = scorer.slack
+    bound = scorer.bound
     if offsets is not None:
         lowered = (offsets * ((1 - 2.0**-20) / scorer.unit)).astype(scorer.dtype)
-        slack = slack + lowered * 2.0**-18
+        bound = bound + lowered * 2.0**-18
     places = own = np.empty(0, np.intp)
     lows: np.ndarray = np.empty(0, scorer.dtype)
     for start in range(0, k, step):
@@ -93,8 +93,8 @@ def _ranked(
         scores = scorer.scores(rows, part)
         if offsets is not None:
             scores += lowered[part]
-        _lower_bests(bests, scores, slack[part])
-        reach = np.partition(bests, wanted - 1, axis=1)[:, wanted - 1] + rows.slack
+        _lower_bests(bests, scores, bound[part])
+        reach = np.partition(bests, wanted - 1, axis=1)[:, wanted - 1] + rows.bound
         new_places, new_own = true_places(~(scores > reach[:, None]))
         kept = ~(lows > reach[places])
         places, own = np.append(places[kept], new_places), np.append(own[kept], new_own + start)
@@ -120,18 +120,18 @@ def true_places(mask: np.ndarray) -> Found:
     return lines, columns
 
 
-def _lower_bests(bests: np.ndarray, scores: np.ndarray, slack: np.ndarray) -> None:
-    """Keep in `bests` an upper bound for each group, less the row's own slack."""
+def _lower_bests(bests: np.ndarray, scores: np.ndarray, bound: np.ndarray) -> None:
+    """Keep in `bests` an upper bound for each group, less the row's own bound."""
     count, groups = bests.shape
     whole = scores.shape[1] // groups * groups
     if whole > groups and scores.flags.c_contiguous:
         lowest = scores[:, :whole].reshape(count, -1, groups).min(axis=1)
-        lowest += slack[:whole].reshape(-1, groups).max(axis=0)
+        lowest += bound[:whole].reshape(-1, groups).max(axis=0)
         np.fmin(bests, lowest, out=bests)
     else:
         whole = 0
     for start in range(whole, scores.shape[1], groups):
-        highs = scores[:, start : start + groups] + slack[start : start + groups]
+        highs = scores[:, start : start + groups] + bound[start : start + groups]
         np.fmin(bests[:, : highs.shape[1]], highs, out=bests[:, : highs.shape[1]])
 
 

@@ -19,13 +19,13 @@ SHORT_ROW, LONG_ROW, FEW_ROWS = 4, 16, 256
 
 
 class PlainScorer(Scorer):
-    """Neither centres nor scales, so it copies nothing large. Distant data is left in doubt."""
+    """Neither centres nor scales, so it copies nothing large. Distant data is left ambiguous."""
 
     def __init__(self, centers: np.ndarray, doubles_centers: bool) -> None:
         self.dtype, self.scale, self.unit = centers.dtype.type, 1.0, 1.0
         self.by_center, self.ones_column, self.doubles_centers = False, False, doubles_centers
         self.error = scoring.relative_error(centers.shape[1], centers.dtype.type)
-        self.floor, self.slack = scoring.margins(scoring.squared_lengths(centers), self.error)
+        self.bias, self.bound = scoring.margins(scoring.squared_lengths(centers), self.error)
         self.matrix = centers * -2 if doubles_centers else centers
 
     def pack(self, rows: Any) -> Packed:
@@ -66,10 +66,10 @@ class PreparedRows:
             order: Any = "F" if tiles.d <= 3 else "C"
             self.values = np.ones((tiles.n, tiles.d + 1), np.float32, order)
         scorer = self.scorer(np.zeros((1, tiles.d), np.float32))
-        self.floor, self.slack = np.empty((2, tiles.n), np.float32)
+        self.bias, self.bound = np.empty((2, tiles.n), np.float32)
 
         def fill(tile: slice) -> None:
-            values, self.floor[tile], self.slack[tile] = scorer.pack(tiles.read(tile))
+            values, self.bias[tile], self.bound[tile] = scorer.pack(tiles.read(tile))
             if is_copied:
                 self.values[tile] = values
 
@@ -97,7 +97,7 @@ class PreparedRows:
 
     def packed(self, index: Index) -> Packed:
         if isinstance(index, slice):
-            return Packed(self.values[index], self.floor[index], self.slack[index])
+            return Packed(self.values[index], self.bias[index], self.bound[index])
         is_by_row = self.values.flags.c_contiguous
         values = self.values.take(index, 0) if is_by_row else self.values.T.take(index, 1).T
-        return Packed(values, self.floor.take(index), self.slack.take(index))
+        return Packed(values, self.bias.take(index), self.bound.take(index))

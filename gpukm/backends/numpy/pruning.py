@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.prepared import PreparedRows
-from gpukm.backends.numpy.search import Search, bound, tile_rows
+from gpukm.backends.numpy.search import Search, score_tile, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
 # Below this many multiply-adds a pass, bounds cost more than they save.
@@ -76,7 +76,7 @@ class Labelling:
         scorer = search.scorer.restricted(moved)
 
         def test(tile: slice) -> np.ndarray:
-            found = bound(scorer, search.packed(tile))
+            found = score_tile(scorer, search.packed(tile))
             labels, upper, others = self.labels[tile], self.upper[tile], self.others[tile]
             own_moved = has_moved[labels]
             own_leads = moved[found.labels] == labels

@@ -39,14 +39,14 @@ def range_search(
         rows = scorer.pack(tiles.read(tile))
         scores = scorer.scores(rows)
         if isinstance(reaches, float):
-            is_out = scores > (above[0] - rows.floor)[:, None]
+            is_out = scores > (above[0] - rows.bias)[:, None]
         else:
-            is_out = scores + rows.floor[:, None] > above
+            is_out = scores + rows.bias[:, None] > above
         is_near = np.logical_not(is_out, out=is_out)
         if not tally.admits(np.count_nonzero(is_near)):
             return None
         places, own = true_places(is_near)
-        highs = scores[places, own] + (rows.floor + rows.slack)[places] + scorer.slack[own]
+        highs = scores[places, own] + (rows.bias + rows.bound)[places] + scorer.bound[own]
         return _within(tiles, centers, scorer, places + tile.start, own, highs, limits[own])
 
     return tally.run(find, tiles.n, max(16, 2**21 // (len(centers) + tiles.width)))
@@ -78,7 +78,7 @@ def _pairs_by_group(
     def prepared(dtype: type) -> tuple[Scorer, np.ndarray, float]:
         scorer = tiles.scorer(centers, dtype)
         above = _rounded_up(reaches.table, scorer)
-        return scorer, above, scorer.slack.max() + 4 * ROUNDING * above.max(initial=0)
+        return scorer, above, scorer.bound.max() + 4 * ROUNDING * above.max(initial=0)
 
     def find(tile: slice, dtype: type = np.float32) -> Found | None:
         scorer, above, center_slack = prepared(dtype)
@@ -86,17 +86,17 @@ def _pairs_by_group(
         scores = np.ascontiguousarray(scorer.scores(rows))
         scores -= above.take(reaches.groups[tile], axis=0)
         offsets = _rounded_up(reaches.offsets[tile], scorer)
-        scores -= (offsets - rows.floor)[:, None]
+        scores -= (offsets - rows.bias)[:, None]
         flat = np.flatnonzero(~(scores > 0))
         index = flat // len(centers)
         own = flat - index * len(centers)
-        slacks = rows.slack + 4 * ROUNDING * offsets + center_slack
-        is_within = scores.take(flat) < -slacks.take(index)
+        bounds = rows.bound + 4 * ROUNDING * offsets + center_slack
+        is_within = scores.take(flat) < -bounds.take(index)
         index += tile.start
         if tiles.affine is not None:
             is_within &= tiles.affine[index, 1] > 0
         unsure = np.flatnonzero(~is_within)
-        if dtype is np.float32 and len(unsure) > MANY_CANDIDATES * len(slacks):
+        if dtype is np.float32 and len(unsure) > MANY_CANDIDATES * len(bounds):
             return find(tile, np.float64)
         exact = tiles.pair_distances(index[unsure], centers, own[unsure], exact=True)
         limits = reaches.table[reaches.groups[index[unsure]], own[unsure]]
@@ -142,11 +142,11 @@ def _pairs_in_tiles(
     tiles: DenseTiles, centers: np.ndarray, reach: float, most: int, only: PairTiles
 ) -> Found | None:
     scorer = tiles.scorer(centers)
-    if LEAST_REACH * np.median(scorer.slack) * scorer.unit > reach:
+    if LEAST_REACH * np.median(scorer.bound) * scorer.unit > reach:
         scorer = tiles.scorer(centers, np.float64)
     scorer.by_center = True
     rows = _packed(tiles, scorer)
-    limits = _rounded_up(np.array(reach), scorer) - rows.floor
+    limits = _rounded_up(np.array(reach), scorer) - rows.bias
     bounds, tally = only.split(*LISTED_TILE).tolist(), _Tally(most)
 
     def find(one: slice) -> Found | None:
@@ -161,7 +161,7 @@ def _pairs_in_tiles(
         places, own = true_places(~(scores > limits[index, None]))
         index, highs = index[places], scores[places, own]
         own += first
-        highs += rows.floor[index] + rows.slack[index] + scorer.slack[own]
+        highs += rows.bias[index] + rows.bound[index] + scorer.bound[own]
         found = _within(tiles, centers, scorer, index, own, highs, np.full(len(own), reach))
         return found if tally.admits(len(found[0])) else None
 
@@ -171,13 +171,13 @@ def _pairs_in_tiles(
 def _packed(tiles: DenseTiles, scorer: Scorer) -> Packed:
     """All the rows at once, since each is scored in many tiles."""
     values: np.ndarray = np.empty((tiles.n, tiles.d + scorer.ones_column), scorer.dtype)
-    floor, slack = np.empty((2, tiles.n), scorer.dtype)
+    bias, bound = np.empty((2, tiles.n), scorer.dtype)
 
     def fill(tile: slice) -> None:
-        values[tile], floor[tile], slack[tile] = scorer.pack(tiles.read(tile))
+        values[tile], bias[tile], bound[tile] = scorer.pack(tiles.read(tile))
 
     tiles.map(fill)
-    return Packed(values, floor, slack)
+    return Packed(values, bias, bound)
 
 
 def _pairs_by_tree(tiles: DenseTiles, centers: np.ndarray, reach: float, most: int) -> Found | None:

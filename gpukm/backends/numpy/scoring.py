@@ -1,7 +1,7 @@
 """Squared distances by matrix product, each with a proven bound on its error.
 
-A score plus its row's floor is a lower bound on the distance. Adding the row's and the centre's
-slack makes it an upper bound. docs/numerics.md derives the bound.
+A score plus its row's bias is a lower bound on the distance. Adding the row's and the centre's
+bound makes it an upper bound. docs/numerics.md derives the bound.
 """
 
 import copy
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 # Covers underflow, in scaled units.
-ABSOLUTE_SLACK = 2.0**-100
+ABSOLUTE_ERROR = 2.0**-100
 # Up to these sizes, NumPy is faster with one long line per column or per centre.
 FEW_COLUMNS = 24
 FEW_CENTERS = 128
@@ -21,8 +21,8 @@ class Packed(NamedTuple):
     """Rows ready to be scored."""
 
     values: Any
-    floor: np.ndarray
-    slack: np.ndarray
+    bias: np.ndarray
+    bound: np.ndarray
 
 
 class Scorer:
@@ -40,14 +40,14 @@ class Scorer:
         self.origin, self.scale = frame or _frame_around(centers)
         self.unit = self.scale**-2
         self.error = relative_error(centers.shape[1], dtype)
-        # A column of ones lets the product add each centre's floor, but makes the rows slower to
-        # write. With fewer centres than columns, adding the floor afterwards is cheaper.
+        # A column of ones lets the product add each centre's bias, but makes the rows slower to
+        # write. With fewer centres than columns, adding the bias afterwards is cheaper.
         self.ones_column = frame is not None or len(centers) > centers.shape[1]
         self._origins = self.origin[None]
-        self.matrix, self.floor, self.slack = self.pack(centers)
+        self.matrix, self.bias, self.bound = self.pack(centers)
         self.matrix *= -2
         if self.ones_column:
-            self.matrix[:, -1] = self.floor
+            self.matrix[:, -1] = self.bias
 
     def pack(self, rows: Any) -> Packed:
         """Centre and scale `rows`."""
@@ -77,14 +77,14 @@ class Scorer:
         else:
             scores = rows.values @ matrix.T
         if not self.ones_column:
-            scores += self.floor[centers]
+            scores += self.bias[centers]
         return scores
 
     def restricted(self, centers: np.ndarray) -> Self:
         """A scorer for only these centres, numbered in the order given."""
         part = copy.copy(self)
         part.matrix = self.matrix[centers]
-        part.floor, part.slack = self.floor[centers], self.slack[centers]
+        part.bias, part.bound = self.bias[centers], self.bound[centers]
         return part
 
 
@@ -101,9 +101,9 @@ def relative_error(d: int, dtype: type) -> float:
 
 
 def margins(norms: np.ndarray, error: float) -> tuple[np.ndarray, np.ndarray]:
-    """Floor and slack from squared lengths."""
+    """The norm bias and the error bound from squared lengths."""
     margin = norms * error
-    margin += ABSOLUTE_SLACK
+    margin += ABSOLUTE_ERROR
     return norms - margin, margin + margin
 
 

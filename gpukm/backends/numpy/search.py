@@ -1,4 +1,4 @@
-"""Exact nearest centres: filter in float32, then re-check the rows left in doubt."""
+"""Exact nearest centres: filter in float32, then re-check the rows left ambiguous."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
 from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 CENTERS_PER_TILE = 2048
-# With more candidates than this per doubtful row, a float64 product is the cheaper next step.
+# With more candidates than this per ambiguous row, a float64 product is the cheaper next step.
 MANY_CANDIDATES = 8
 # Distances closer than this, relatively, could be ordered otherwise by another order of adding.
 NEAR_TIE = 2.0**-30
@@ -64,14 +64,14 @@ def best_two(
     return labels, best, second
 
 
-def bound(scorer: Scorer, rows: Packed) -> Bounds:
+def score_tile(scorer: Scorer, rows: Packed) -> Bounds:
     """Score one tile of rows against every centre of `scorer`."""
     labels, best, second = best_two(
-        partial(scorer.scores, rows), len(scorer.slack), centers_per_tile(len(rows.floor))
+        partial(scorer.scores, rows), len(scorer.bound), centers_per_tile(len(rows.bias))
     )
-    best += rows.floor
-    second += rows.floor
-    return Bounds(labels, best, best + rows.slack + scorer.slack.take(labels), second)
+    best += rows.bias
+    second += rows.bias
+    return Bounds(labels, best, best + rows.bound + scorer.bound.take(labels), second)
 
 
 class Search:
@@ -107,24 +107,24 @@ class Search:
 
         def filter_tile(tile: slice) -> np.ndarray:
             rows: Index = tile if index is None else index[tile]
-            found = bound(self.scorer, self.packed(rows))
-            doubtful = np.flatnonzero(~(found.others > found.upper))  # overflow gives NaN: doubt
+            found = score_tile(self.scorer, self.packed(rows))
+            ambiguous = np.flatnonzero(~(found.others > found.upper))  # overflow gives NaN
             labels[rows] = found.labels.astype(np.int32)  # a scatter that converts is slow
             if bounds is not None:
-                found.others[doubtful] = found.lower[doubtful]
+                found.others[ambiguous] = found.lower[ambiguous]
                 bounds[0][rows] = self.length(found.upper)
                 bounds[1][rows] = self.length(found.others)
-            return doubtful + tile.start if index is None else index[tile][doubtful]
+            return ambiguous + tile.start if index is None else index[tile][ambiguous]
 
         def recheck_tile(tile: slice) -> None:
-            labels[doubtful[tile]] = self.recheck(doubtful[tile])
+            labels[ambiguous[tile]] = self.recheck(ambiguous[tile])
 
         count = self.tiles.n if index is None else len(index)
         if count:
             k, width = len(self.centers), self.tiles.width
             size = min(self.tile_rows, shared_out(count, (k + 16) * (width + 24)))
-            if len(doubtful := np.concatenate(map_tiles(filter_tile, count, size))):
-                map_tiles(recheck_tile, len(doubtful), 2**18 // (k + width))
+            if len(ambiguous := np.concatenate(map_tiles(filter_tile, count, size))):
+                map_tiles(recheck_tile, len(ambiguous), 2**18 // (k + width))
 
     def length(self, squared: np.ndarray) -> np.ndarray:
         """A bound in the scorer's unit as a true distance. NaN, from below zero, settles no row."""
@@ -161,5 +161,5 @@ class Search:
 def _candidates(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
     packed = scorer.pack(rows)
     scores = scorer.scores(packed)
-    upper = (scores + scorer.slack).min(axis=1) + packed.slack
+    upper = (scores + scorer.bound).min(axis=1) + packed.bound
     return ~(scores > upper[:, None])

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
-from gpukm.backends.numpy.search import Search, bound, tile_rows
+from gpukm.backends.numpy.search import Search, score_tile, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
 # The worst-case relative error allowed in a D²; the usual error is a thousandth of that.
@@ -16,7 +16,7 @@ def lower(tiles: DenseTiles, nearest: np.ndarray, seeds: np.ndarray) -> None:
     search, scorer = Search(tiles, seeds), tiles.scorer(seeds)
 
     def lower_tile(tile: slice) -> np.ndarray:
-        found = bound(scorer, scorer.pack(tiles.read(tile)))
+        found = score_tile(scorer, scorer.pack(tiles.read(tile)))
         low, high = found.lower * np.float64(scorer.unit), found.upper * np.float64(scorer.unit)
         precise = high - low < 2 * TOLERANCE * low
         np.minimum(nearest[tile], (low + high) / 2, out=nearest[tile], where=precise)

@@ -44,7 +44,7 @@ class SparseScorer(Scorer):
         self.error = math.expm1(rounding + (centers.shape[1] + 2 * longest_row) * 2.0**-51)
         scaled = centers if self.scale == 1 else centers * np.float64(self.scale)
         norms = np.einsum("ij,ij->i", scaled, scaled, dtype=np.float64)
-        self.floor, self.slack = margins(norms.astype(dtype), self.error)
+        self.bias, self.bound = margins(norms.astype(dtype), self.error)
         self.matrix: np.ndarray = np.empty(centers.shape[::-1], dtype)
         for start in range(0, centers.shape[1], 1024):  # in pieces, a transpose stays in cache
             np.multiply(
@@ -57,13 +57,13 @@ class SparseScorer(Scorer):
 
     def scores(self, rows: Packed, centers: slice = slice(None)) -> np.ndarray:
         scores = rows.values @ self.matrix[:, centers]
-        scores += self.floor[centers]
+        scores += self.bias[centers]
         return scores
 
     def restricted(self, centers: np.ndarray) -> Self:
         part = copy.copy(self)
         part.matrix = self.matrix.take(centers, axis=1)
-        part.floor, part.slack = self.floor[centers], self.slack[centers]
+        part.bias, part.bound = self.bias[centers], self.bound[centers]
         return part
 
 

@@ -77,7 +77,7 @@ class PackedStack:
         k, labels = centers.shape[1], np.empty(count * n, np.int32)
         packed = np.empty((count, k, d + 1), np.float32)
         self._pack(centers, packed)
-        packed[:, :, -1], slacks = scoring.margins(packed[:, :, -1], self.error)
+        packed[:, :, -1], bounds = scoring.margins(packed[:, :, -1], self.error)
         packed[:, :, :d] *= -2
 
         def label(problems: slice, tile: slice) -> None:
@@ -87,13 +87,13 @@ class PackedStack:
             scores, size = scoring.product(rows[:, :, :-1], packed[problems]), rows.shape[1]
             found, best, second = scoring.two_lowest(scores)
             firsts = np.arange(problems.start * k, problems.stop * k, k).repeat(size)
-            best += slacks.take(found + firsts)
+            best += bounds.take(found + firsts)
             best += scoring.margins(rows[:, :, -1], self.error)[1].ravel()
-            if len(doubtful := np.flatnonzero(~(second > best))):  # overflow gives NaN: doubt
-                possible = ~(scores[doubtful] > best[doubtful, None])
-                possible[np.arange(len(doubtful)), found[doubtful]] = True
-                places = divmod(doubtful, size)
-                found[doubtful] = _recheck(self.rows[own], centers[problems], places, possible)
+            if len(ambiguous := np.flatnonzero(~(second > best))):  # overflow gives NaN
+                possible = ~(scores[ambiguous] > best[ambiguous, None])
+                possible[np.arange(len(ambiguous)), found[ambiguous]] = True
+                places = divmod(ambiguous, size)
+                found[ambiguous] = _recheck(self.rows[own], centers[problems], places, possible)
             labels[tile] = found + firsts
 
         map_problems(label, count, n, max(SCORES // k, min(2 * d, 512)))
