@@ -35,6 +35,7 @@ BATCH_PIXELS = 2**22
 # Less work than this is done before a new process would have started.
 PROCESS_FILES = 24
 PROCESS_BYTES = 2**22
+WRITERS = 2  # one compresses while the other waits for the disk
 _ERRORS = (OSError, ValueError, MemoryError)
 
 
@@ -122,11 +123,18 @@ def _convert_loaded(batch: list[_Loaded], settings: Settings) -> Iterator[Outcom
             for each in batch:
                 yield from _convert_loaded([each], settings)
         return
-    for each, result in zip(batch, found, strict=True):
+
+    def write(each: _Loaded, result: results.Quantized) -> Outcome:
         try:
-            yield _write(each, result, settings)
+            return _write(each, result, settings)
         except _ERRORS as error:
-            yield _failure(each.job, error)
+            return _failure(each.job, error)
+
+    if len(batch) == 1:
+        yield write(batch[0], found[0])
+        return
+    with ThreadPoolExecutor(WRITERS) as pool:
+        yield from pool.map(write, batch, found)
 
 
 def _write(loaded: _Loaded, result: results.Quantized, settings: Settings) -> Outcome:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.metric import EUCLIDEAN
-from gpukm.backends.numpy.dithering import Entries
+from gpukm.backends.numpy.entries import Entries
 from gpukm.backends.pixels import OPAQUE, Palette, Pools, Space, to_points, to_rgba
 from gpukm.backends.protocol import Backend
 from gpukm.color.spaces import to_colors

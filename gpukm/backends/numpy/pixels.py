@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpukm.backends.numpy import dithering
 from gpukm.backends.numpy.color_pools import (
     Counted,
     count_sorted,
@@ -12,6 +11,8 @@ from gpukm.backends.numpy.color_pools import (
     pool_colors,
     sort_with_order,
 )
+from gpukm.backends.numpy.diffusion import Diffused, diffuse
+from gpukm.backends.numpy.entries import Entries, ordered_mix
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.pixels import (
     OPAQUE,
@@ -45,27 +46,27 @@ class NumpyPixels:
     ) -> list[Painted]:
         dtype = index_dtype(palettes)
         results: dict[int, Painted] = {}
-        waiting: dict[int, dithering.Diffused] = {}
+        waiting: dict[int, Diffused] = {}
         for i, (image, palette) in enumerate(zip(self._images, palettes, strict=True)):
-            entries, codes = dithering.Entries(palette, self._space), image.colors.codes
+            entries, codes = Entries(palette, self._space), image.colors.codes
             fixed = entries.equal_to(codes)
             if codes[0] == 0 and fixed[0] < 0:
                 fixed[0] = entries.nearest(codes[:1], image.points[:, :1])[0]
             is_dithered = dither is not None and (fixed < 0).any()
             if dither and is_dithered and dither.method != "ordered":
                 numbers = image.spread(np.arange(len(codes), dtype=np.int32))
-                waiting[i] = dithering.Diffused(numbers, codes, image.points, fixed, entries)
+                waiting[i] = Diffused(numbers, codes, image.points, fixed, entries)
                 continue
             labels = np.where(fixed < 0, entries.nearest(codes, image.points), fixed)
             if dither and is_dithered:
-                mix = dithering.ordered_mix(codes, image.points, labels, entries, dither.strength)
+                mix = ordered_mix(codes, image.points, labels, entries, dither.strength)
                 results[i] = image.measured(image.mixed(labels, *mix, dtype), palette)
             else:
                 errors = squared_error(codes, palette.codes[labels]).view(np.uint64)
                 total = errors @ image.colors.counts.view(np.uint64)
                 results[i] = Painted(image.spread(labels.astype(dtype)), int(total))
         if dither and waiting:
-            diffused = dithering.diffuse(list(waiting.values()), dither.strength)
+            diffused = diffuse(list(waiting.values()), dither.strength)
             for i, indices in zip(waiting, diffused, strict=True):
                 image = self._images[i]
                 results[i] = image.measured(image.held_still(indices.astype(dtype)), palettes[i])
