@@ -53,6 +53,29 @@ class Pools(NamedTuple):
     opaque: int
 
 
+class PoolRows(NamedTuple):
+    """Several images' pools, then their fixed colours, padded to one length with weight 0.
+
+    `Pixels.seeds` cuts each tree into `cell_count` cells, at the forks whose halves would
+    cost the most to merge. Then it merges the cheapest pairs of cells, `merge_count` at a time,
+    until k are left (Ward 1963; Equitz 1989). These seeds need only a few Lloyd iterations.
+    """
+
+    codes: np.ndarray  # (images, length)
+    points: np.ndarray  # float32 (images, length, 3 or 4): whole numbers, so that sums are exact
+    weights: np.ndarray  # float64, and whole numbers too
+    sizes: np.ndarray  # int64 (images, 2): the pools, and those with the fixed colours
+
+
+def cell_count(k: int) -> int:
+    """Three cells an entry would lower the error by 1%, and take twice as long."""
+    return 2 * k + 64
+
+
+def merge_count(cells: int, k: int) -> int:
+    return min(cells - k, max((cells - k) // 2, k // 16 + 1))
+
+
 class Dither(NamedTuple):
     method: str  # "floyd-steinberg" or "ordered"
     strength: int  # out of FULL_STRENGTH
@@ -75,6 +98,9 @@ class Pixels(Protocol):
     """Images that share their launches, each of shape (frames, height, width, 1 to 4 channels)."""
 
     def pool(self, most: int) -> list[Pools]: ...
+
+    def seeds(self, rows: PoolRows, k: int) -> Any:
+        """k starting centres for each image in `rows`, one image after another, on the device."""
 
     def paint(
         self, palettes: Sequence[Palette], dither: Dither | None, on_host: bool

@@ -8,14 +8,28 @@ import numpy as np
 
 from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.numpy.entries import Entries
-from gpukm.backends.pixels import OPAQUE, Palette, Pools, Space, to_points, to_rgba
+from gpukm.backends.pixels import (
+    OPAQUE,
+    Palette,
+    Pixels,
+    PoolRows,
+    Pools,
+    Space,
+    to_points,
+    to_rgba,
+)
 from gpukm.backends.protocol import Backend
 from gpukm.color.spaces import to_colors
-from gpukm.kmeans import local_search, seeding
-from gpukm.kmeans.lloyd import measured
+from gpukm.kmeans.fit import FittedStack, Settings, fit_stack
 
 POOLS_PER_ENTRY = 16
 FEWEST_POOLS = 2048
+# Merged seeds cost k² a round. A longer palette gets the default fit, with its random seeds.
+MOST_MERGED_SEEDS = 1024
+# Iterations times k. From merged seeds, many small clusters settle at once and a few take longer.
+LLOYD_WORK = 512
+FEWEST_ITERATIONS = 2
+MOST_ITERATIONS = 10
 # A pinned colour outweighs all the pixels by this much, so a centre stays on it.
 PINNING = 1000
 # An entry is opaque if this share of its pixels are.
@@ -24,6 +38,13 @@ OPAQUE_SHARE = 0.25
 DOMINANT_SHARE = 0.6
 REFILLS = 8
 CLEAR = np.zeros(1, np.uint32)
+
+
+class Learner(NamedTuple):
+    backend: Backend
+    pixels: Pixels
+    space: Space | None
+    seed: int
 
 
 class Problem(NamedTuple):
@@ -55,16 +76,17 @@ def as_problem(pools: Pools, pinned: np.ndarray, space: Space | None) -> Problem
     fixed = np.append(pinned, CLEAR) if pools.clear and pinned.all() else pinned
     pixels = int(pools.weights.sum())
     columns = 3 if pools.opaque == pixels and (fixed >= OPAQUE).all() else 4
-    points, weights = pools.sums[:columns] / pools.weights, pools.weights.astype(np.float64)
+    points, weights = (
+        np.rint(pools.sums[:columns] / pools.weights),
+        pools.weights.astype(np.float64),
+    )
     if len(fixed):
         points = np.hstack([points, to_points(fixed, space)[:columns]])
         weights = np.append(weights, np.full(len(fixed), PINNING * pixels))
     return Problem(pools, fixed, points.T, weights)
 
 
-def learn(
-    backend: Backend, problems: list[Problem], size: int, space: Space | None, seed: int
-) -> list[Palette]:
+def learn(learner: Learner, problems: list[Problem], size: int) -> list[Palette]:
     """Palettes of at most `size` entries. Each starts with its problem's fixed colours."""
     palettes: dict[int, Palette] = {}
     alike = defaultdict(list)
@@ -79,33 +101,42 @@ def learn(
         else:
             alike[problem.points.shape[1]].append(i)
     for members in alike.values():
-        fits = _fit(backend, [problems[i] for i in members], size, seed)
-        for i, fit in zip(members, fits, strict=True):
-            palettes[i] = _as_entries(problems[i], *fit, space)
+        centers, labels, inertias, _ = _fit(learner, [problems[i] for i in members], size)
+        colors = to_colors(centers.reshape(-1, centers.shape[2]), learner.space).reshape(-1, size)
+        for i, codes, own, inertia in zip(members, colors, labels, inertias, strict=True):
+            own = own[: len(problems[i].weights)]
+            palettes[i] = _as_entries(problems[i], codes, own, inertia, learner.space)
     return [palettes[i] for i in range(len(problems))]
 
 
-def _fit(
-    backend: Backend, problems: list[Problem], k: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray, float]]:
-    """Each problem's centres, labels and inertia."""
-    fits = []
-    for problem in problems:
-        rng = np.random.default_rng(seed)
-        rows = backend.load(
-            problem.points.astype(np.float32, order="C"), problem.weights, EUCLIDEAN
-        )
-        seeds = rows.take(seeding.d2_seeds(rows, k, 1, rng)).astype(np.float32)
-        found = measured(rows, local_search.search(rows, seeds, 20, 2, rng, 1e-2))
-        fits.append((found.centers, backend.to_host(found.labels), found.squared_total))
-    return fits
+def _stacked(problems: list[Problem]) -> PoolRows:
+    shape = len(problems), max(len(problem.weights) for problem in problems)
+    sizes = np.array([(len(problem.pools.codes), len(problem.weights)) for problem in problems])
+    points = np.zeros((*shape, problems[0].points.shape[1]), np.float32)
+    rows = PoolRows(np.zeros(shape, np.uint32), points, np.zeros(shape), sizes.astype(np.int64))
+    for i, (problem, (pools, count)) in enumerate(zip(problems, sizes.tolist(), strict=True)):
+        rows.codes[i, :pools] = problem.pools.codes
+        rows.points[i, :count], rows.weights[i, :count] = problem.points, problem.weights
+    return rows
+
+
+def _fit(learner: Learner, problems: list[Problem], k: int) -> FittedStack:
+    """One k-means fit of them all."""
+    pools = _stacked(problems)
+    rows = learner.backend.load(pools.points.reshape(-1, pools.points.shape[2]), None, EUCLIDEAN)
+    rows = rows.subset(None, pools.weights.ravel(), len(problems))
+    settings = Settings(k)
+    if k <= MOST_MERGED_SEEDS:
+        iterations = min(max(LLOYD_WORK // k, FEWEST_ITERATIONS), MOST_ITERATIONS)
+        settings = Settings(k, learner.pixels.seeds(pools, k), max_iter=iterations, tol=0)
+    return fit_stack(rows, settings, np.random.default_rng(learner.seed), len(problems))
 
 
 def _as_entries(
-    problem: Problem, centers: np.ndarray, labels: np.ndarray, inertia: float, space: Space | None
+    problem: Problem, codes: np.ndarray, labels: np.ndarray, inertia: float, space: Space | None
 ) -> Palette:
-    pools, fixed, size = problem.pools, problem.fixed, len(centers)
-    codes, own = to_colors(centers, space), labels[: len(pools.codes)]
+    pools, fixed, size = problem.pools, problem.fixed, len(codes)
+    own = labels[: len(pools.codes)]
     totals = np.bincount(labels, problem.weights, size)
     dominant = np.flatnonzero(pools.weights > DOMINANT_SHARE * totals[own])
     codes[own[dominant]] = pools.codes[dominant]

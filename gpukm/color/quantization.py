@@ -25,7 +25,7 @@ from gpukm.backends.pixels import (
 from gpukm.backends.protocol import Backend
 from gpukm.backends.select import choose_backend
 from gpukm.color.decoding import as_picture
-from gpukm.color.palette import as_problem, learn, pool_count
+from gpukm.color.palette import Learner, as_problem, learn, pool_count
 from gpukm.color.palette_files import MOST_COLORS, as_palette
 from gpukm.color.picture import Picture
 from gpukm.color.quality import (
@@ -101,6 +101,7 @@ def quantize(
         Entries that a learned palette must start with. A colour is 3 or 4 integers, a string
         such as "#ff8800", or a CSS name.
     random_state : int, Generator, RandomState or None, default=0
+        Only a palette of more than 1,024 entries draws on it.
     device : str, default="auto"
         As for `KMeans`.
 
@@ -207,7 +208,7 @@ def quantize_pictures(
         is_pooled = recipe.palette is None or recipe.quality is not None
         pools = pixels.pool(pool_count(recipe.size)) if is_pooled else []
         if recipe.palette is None:
-            palettes = _learned(backend, pools, recipe)
+            palettes = _learned(backend, pixels, pools, recipe)
         else:
             palettes = [Palette(recipe.palette * (recipe.palette >= 2**24))] * count
         painted = pixels.paint(palettes, recipe.dither, on_host)
@@ -232,7 +233,8 @@ def shared_palette(
     counted: list[Counted] = []
     for frames in images:
         with backend.active():
-            (own,) = backend.load_pixels([frames], space).pool(FINER_POOLS * most)
+            pixels = backend.load_pixels([frames], space)
+            (own,) = pixels.pool(FINER_POOLS * most)
         counted.append(Counted(own.codes, own.weights))
         if sum(len(part.codes) for part in counted) >= 2 * len(counted[0].codes):
             counted = [merge_counts(counted)]
@@ -241,20 +243,21 @@ def shared_palette(
     colors = merge_counts(counted)
     pools = pool_colors(colors, to_points(colors.codes, space), most)
     with backend.active():
-        codes = _learned(backend, [pools], recipe)[0].codes
+        codes = _learned(backend, pixels, [pools], recipe)[0].codes
     return codes, quality_of(palette_error(pools, codes, space)) if recipe.quality else None
 
 
-def _learned(backend: Backend, pools: list[Pools], recipe: Recipe) -> list[Palette]:
+def _learned(backend: Backend, pixels: Pixels, pools: list[Pools], recipe: Recipe) -> list[Palette]:
     space = space_named(recipe.space)
+    learner = Learner(backend, pixels, space, recipe.seed)
     problems = [as_problem(own, recipe.pinned, space) for own in pools]
     if recipe.quality is None:
-        return learn(backend, problems, recipe.size, space, recipe.seed)
+        return learn(learner, problems, recipe.size)
     palettes = []
     for problem in problems:
 
         def of_size(size: int, problem: Any = problem) -> Palette:
-            return learn(backend, [problem], size, space, recipe.seed)[0]
+            return learn(learner, [problem], size)[0]
 
         palettes.append(fewest_colors(problem, recipe.size, recipe.quality.target, space, of_size))
     return palettes

@@ -54,6 +54,7 @@ def space_named(name: str) -> Space | None:
 
 def to_colors(points: np.ndarray, space: Space | None) -> np.ndarray:
     """The codes of the 8-bit colours at `points`, of shape (count, 3), or (count, 4) with alpha."""
+    points = points.astype(np.float64)
     alpha = 1 - points[:, 3:] / RADIUS if points.shape[1] == 4 else np.ones((len(points), 1))
     values = points[:, :3] / np.maximum(alpha, 1e-9)
     if space is None:

@@ -8,7 +8,17 @@ import numpy as np
 from gpukm.backends.arrays import as_numpy
 from gpukm.backends.cuda.plan import WARP
 from gpukm.backends.cuda.runtime import Runtime
-from gpukm.backends.pixels import NEIGHBORS, Dither, Painted, Palette, Pools, Space, index_dtype
+from gpukm.backends.pixels import (
+    NEIGHBORS,
+    Dither,
+    Painted,
+    Palette,
+    PoolRows,
+    Pools,
+    Space,
+    cell_count,
+    index_dtype,
+)
 
 THREADS = 256
 # As in the kernels: keys in a chunk of the sort, lines in a band, and the layout of the tallies.
@@ -101,6 +111,20 @@ class CudaPixels:
             codes, distinct = rows[0].astype(np.uint32), int(own[:RANKS].sum()) + 1
             found.append(Pools(codes, rows[1], rows[2:], distinct, clear, opaque))
         return found
+
+    def seeds(self, rows: PoolRows, k: int) -> Any:
+        runtime, empty = self._runtime, self._runtime.empty
+        images, length, d = rows.points.shape
+        seeds, cells = empty((images * k, d), np.float32), cell_count(k)
+        runtime.bind(
+            "seed_palettes", {}, images, THREADS,
+            **{name: runtime.upload(part) for name, part in rows._asdict().items()},
+            length=length, d=d, k=k, most_cells=cells, seeds=seeds,
+            prefix=empty((images, length + 1, 5), np.int64),
+            costs=empty((images, length), np.int32),
+            table=empty((images, cells, 8), np.int32),
+        )()  # fmt: skip
+        return seeds
 
     def paint(
         self, palettes: Sequence[Palette], dither: Dither | None, on_host: bool

@@ -42,6 +42,11 @@ def sort_with_order(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (both >> 32).astype(np.uint32), (both & 0xFFFFFFFF).view(np.int64)
 
 
+def keys_of(codes: np.ndarray) -> np.ndarray:
+    red, green, blue, alpha = map(np.take, _KEY_PARTS, to_rgba(codes).T)
+    return red | green | blue | alpha
+
+
 def fork_ranks(weights: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """About 4 log2(pixels x squared size), for forks that split at these bits of the key."""
     return (weights.astype(np.float32).view(np.int32) >> 21) - 4 * 127 + 2 * bits
@@ -50,8 +55,7 @@ def fork_ranks(weights: np.ndarray, bits: np.ndarray) -> np.ndarray:
 def pool_colors(colors: Counted, points: np.ndarray, most: int) -> Pools:
     """`points` are those of the colours."""
     codes, counts = colors
-    channels = to_rgba(codes).T
-    keys, order = sort_with_order(sum(map(np.take, _KEY_PARTS, channels)))
+    keys, order = sort_with_order(keys_of(codes))
     codes, counts = codes[order], counts[order]
     passed = np.concatenate([[0], np.cumsum(counts)])
     starts = np.arange(len(codes))
@@ -69,11 +73,15 @@ def pool_colors(colors: Counted, points: np.ndarray, most: int) -> Pools:
     )
 
 
-def _cuts(keys: np.ndarray, passed: np.ndarray, most: int) -> np.ndarray:
-    """Two neighbouring keys are the two sides of one fork, at the highest bit where they differ."""
+def fork_ranges(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each two neighbouring keys, where the fork between them starts and ends, and its bit."""
     bits = np.frexp(keys[1:] ^ keys[:-1])[1] - 1
     below = np.uint32(0xFFFFFFFF) >> (31 - bits).astype(np.uint32)
-    first, last = keys.searchsorted(keys[1:] & ~below), keys.searchsorted(keys[1:] | below, "right")
+    return keys.searchsorted(keys[1:] & ~below), keys.searchsorted(keys[1:] | below, "right"), bits
+
+
+def _cuts(keys: np.ndarray, passed: np.ndarray, most: int) -> np.ndarray:
+    first, last, bits = fork_ranges(keys)
     ranks = fork_ranks(passed[last] - passed[first], bits)
     at_or_above = np.bincount(ranks, minlength=RANKS)[::-1].cumsum()
     return 1 + np.flatnonzero(ranks >= RANKS - at_or_above.searchsorted(most, "right"))

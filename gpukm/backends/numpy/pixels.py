@@ -11,6 +11,7 @@ from gpukm.backends.numpy.color_pools import (
     pool_colors,
     sort_with_order,
 )
+from gpukm.backends.numpy.color_seeds import seed_palettes
 from gpukm.backends.numpy.diffusion import Diffused, diffuse
 from gpukm.backends.numpy.entries import Entries, ordered_mix
 from gpukm.backends.numpy.threads import map_tiles
@@ -19,6 +20,7 @@ from gpukm.backends.pixels import (
     Dither,
     Painted,
     Palette,
+    PoolRows,
     Pools,
     Space,
     bayer_matrix,
@@ -40,6 +42,9 @@ class NumpyPixels:
 
     def pool(self, most: int) -> list[Pools]:
         return [pool_colors(image.colors, image.points, most) for image in self._images]
+
+    def seeds(self, rows: PoolRows, k: int) -> np.ndarray:
+        return seed_palettes(rows, k)
 
     def paint(
         self, palettes: Sequence[Palette], dither: Dither | None, on_host: bool
