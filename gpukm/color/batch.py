@@ -20,6 +20,7 @@ from gpukm.color.decoding import read_picture
 from gpukm.color.jobs import STREAM, Job, export_path
 from gpukm.color.palette_files import encode_palette
 from gpukm.color.picture import Picture
+from gpukm.color.png_reader import SIGNATURE
 from gpukm.color.quality import QualityError
 from gpukm.color.quantization import Recipe, check_quality, quantize_pictures, shared_palette
 from gpukm.errors import describe
@@ -203,6 +204,17 @@ def _start_worker() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"gpukm: warning: {message}\n"
 
 
+def _outline(job: Job) -> tuple[int, int]:
+    """A PNG's rough height and its width. Other files keep their order."""
+    with suppress(OSError):
+        if job.source.is_file():
+            with job.source.open("rb") as file:
+                head = file.read(24)
+            if head.startswith(SIGNATURE):
+                return int.from_bytes(head[20:24]) // 32, int.from_bytes(head[16:20])
+    return 0, 0
+
+
 def _tasks(jobs: list[Job], sizes: list[int], workers: int) -> Iterator[list[Job]]:
     """Runs of jobs, shorter toward the end so that the workers finish together."""
     start, left = 0, sum(sizes)
@@ -216,14 +228,17 @@ def _tasks(jobs: list[Job], sizes: list[int], workers: int) -> Iterator[list[Job
 
 
 def convert_all(jobs: list[Job], settings: Settings) -> Iterator[Outcome]:
-    """Outcomes in order. Only a batch for each worker is in memory at once."""
+    """An outcome for each job. Only a batch for each worker is in memory at once."""
     if len(jobs) <= 1:
         yield from convert(jobs, settings)
         return
     with CORES.borrow():
         workers = min(CORES.count, len(jobs))
+    is_long = len(jobs) >= PROCESS_FILES
+    if is_long and settings.device == "cpu" and settings.recipe.dither:
+        jobs = sorted(jobs, key=_outline)  # images of one size are dithered together
     sizes = [job.source.stat().st_size if job.source.is_file() else 0 for job in jobs]
-    is_long = len(jobs) >= PROCESS_FILES or sum(sizes) >= PROCESS_BYTES
+    is_long = is_long or sum(sizes) >= PROCESS_BYTES
     pool: Executor
     if settings.device == "cpu" and workers > 1 and is_long:  # threads would share Python's time
         import multiprocessing

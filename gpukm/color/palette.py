@@ -22,7 +22,7 @@ from gpukm.backends.protocol import Backend
 from gpukm.color.spaces import to_colors
 from gpukm.kmeans.fit import FittedStack, Settings, fit_stack
 
-POOLS_PER_ENTRY = 16
+POOLS_PER_ENTRY = 12
 FEWEST_POOLS = 2048
 # Merged seeds cost k² a round. A longer palette gets the default fit, with its random seeds.
 MOST_MERGED_SEEDS = 1024

@@ -15,9 +15,14 @@ from gpukm.color.png_reader import INDEXED, SIGNATURE, chunk, chunks_of, palette
 MARK = b"gpKM"
 # The first level with near-optimal parsing: 6% smaller than zlib's best, in about the same time.
 LEVEL = 10
+# Noisy lines gain least from it, and would spend most of their time in it. They are those that
+# take this many bytes a pixel, unless the image is so small that the time does not matter.
+NOISY_LEVEL = 7
+NOISY_BYTES = 0.3
+SMALL_PIXELS = 2**14
 # Layouts are compared at a quick level, on about this many pixels from a few bands of lines.
 TRIAL_LEVEL = 5
-TRIAL_PIXELS = 2**14
+TRIAL_PIXELS = 2**13
 TRIAL_BANDS = 4
 # A sample flatters a filter, since long matches come mostly without one.
 FILTER_HANDICAP = 1.04
@@ -92,13 +97,16 @@ def _animation(
 
 def _compressed(choices: list[np.ndarray], depth: int) -> tuple[int, bytes]:
     """Which of these images is likely to compress best, and its stream."""
+    samples = [_sample(indices) for indices in choices]
     trials = {
-        (number, kind): handicap * _trial_size(_lines(_sample(indices), depth, kind))
-        for number, indices in enumerate(choices)
+        (number, kind): handicap * _trial_size(_lines(sample, depth, kind))
+        for number, sample in enumerate(samples)
         for kind, handicap in ((NO_FILTER, 1), (PAETH, FILTER_HANDICAP))
     }
     number, kind = min(trials, key=trials.__getitem__)
-    return number, bytes(deflate.zlib_compress(_lines(choices[number], depth, kind).data, LEVEL))
+    is_noisy = trials[number, kind] >= NOISY_BYTES * samples[0].size
+    level = NOISY_LEVEL if is_noisy and choices[0].size > SMALL_PIXELS else LEVEL
+    return number, bytes(deflate.zlib_compress(_lines(choices[number], depth, kind).data, level))
 
 
 def _trial_size(lines: np.ndarray) -> int:
@@ -107,7 +115,7 @@ def _trial_size(lines: np.ndarray) -> int:
 
 def _sample(indices: np.ndarray) -> np.ndarray:
     height, width = indices.shape
-    lines = max(8, TRIAL_PIXELS // (TRIAL_BANDS * width))
+    lines = max(6, TRIAL_PIXELS // (TRIAL_BANDS * width))
     if TRIAL_BANDS * lines >= height:
         return indices
     tops = (2 * np.arange(TRIAL_BANDS) + 1) * (height - lines) // (2 * TRIAL_BANDS)

@@ -159,5 +159,6 @@ extern "C" __global__ void __launch_bounds__(256, 2)
         }
         __syncthreads();
     }
-    for (int i = threadIdx.x; i < k * d; i += THREADS) seeds[image * k * d + i] = cells[i / d].mean[i % d];
+    for (int i = threadIdx.x; i < k * d; i += THREADS)
+        seeds[image * k * d + i] = cells[i / d].mean[i % d];
 }

@@ -9,16 +9,15 @@ from gpukm.backends.pixels import PoolRows, cell_count, merge_count
 
 def seed_palettes(rows: PoolRows, k: int) -> np.ndarray:
     def seed(tile: slice) -> list[np.ndarray]:
-        return [_merged(*_cells(*own, k), k) for own in zip(*(p[tile] for p in rows), strict=True)]
+        return [_merged(*_cells(rows, i, k), k) for i in range(tile.start, tile.stop)]
 
     parts = map_tiles(seed, len(rows.codes), 1)
     return np.concatenate([seeds for part in parts for seeds in part])
 
 
-def _cells(
-    codes: np.ndarray, points: np.ndarray, weights: np.ndarray, sizes: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _cells(rows: PoolRows, image: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The means and weights between the forks whose halves would cost the most to merge."""
+    codes, points, weights, sizes = (part[image] for part in rows)
     pools, count = sizes.tolist()
     prefix = np.zeros((1 + points.shape[1], count + 1))
     prefix[0, 1:], prefix[1:, 1:] = weights[:count], points[:count].T * weights[:count]

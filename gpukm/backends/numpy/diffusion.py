@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.backends.numpy.entries import BARRED, Entries, augmented
+from gpukm.backends.numpy.entries import BARRED, OPAQUE_ROWS, Entries, augmented
 from gpukm.backends.pixels import (
     BUSY_SHARE,
     FLAT_SHARE,
@@ -24,8 +24,7 @@ from gpukm.backends.pixels import (
 # Images are diffused together, padded to one size, while that adds no more than this share.
 MOST_PADDING = 0.35
 MOST_GROUP_PIXELS = 2**21
-# Which rows of `augmented` a step carries, without and with alpha. 6 is padding, and is zero.
-OPAQUE_ROWS = [0, 1, 2, 4]
+# Which rows of `augmented` a step carries with alpha. 6 is padding, and is zero.
 ALPHA_ROWS = [0, 1, 2, 3, 4, 5, 6, 6]
 
 

@@ -18,6 +18,7 @@ from gpukm.backends.pixels import (
 
 TILE_SCORES = 2**17  # few enough to stay in the cache
 BARRED = 2.0**26  # more than any squared distance
+OPAQUE_ROWS = [0, 1, 2, 4]  # of `augmented`: all that count when every entry is opaque
 
 
 class Entries:
@@ -41,11 +42,14 @@ class Entries:
         return found
 
     def nearest(self, codes: np.ndarray, points: np.ndarray) -> np.ndarray:
+        rows = OPAQUE_ROWS if self.is_opaque.all() else slice(None)
+        matrix = self.matrix[rows]
+
         def label(tile: slice) -> np.ndarray:
-            values = augmented(codes[tile], points[:, tile]).T
+            values = augmented(codes[tile], points[:, tile])[rows].T
             step = max(1, TILE_SCORES // len(self.codes))
             parts = (values[start : start + step] for start in range(0, len(values), step))
-            return np.concatenate([(part @ self.matrix).argmin(axis=1) for part in parts])
+            return np.concatenate([(part @ matrix).argmin(axis=1) for part in parts])
 
         return np.concatenate(map_tiles(label, len(codes), 2**16))
 
