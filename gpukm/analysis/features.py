@@ -1,13 +1,13 @@
 """Named features in their original units, cluster by cluster."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.protocol import Rows
-from gpukm.datasets.categories import Coded
+from gpukm.analysis.study import Columns
+from gpukm.analysis.tally import Tally
 from gpukm.datasets.dataset import Scaling
-from gpukm.datasets.passes import sums_by_label
 
 COMMON_CATEGORIES = 50  # of a column; the rest are too rare to describe a cluster
 
@@ -53,56 +53,98 @@ def _means(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
 
 
-def of_rows(
-    rows: Rows,
-    labels: np.ndarray,
-    k: int,
-    sample: np.ndarray,
-    columns: list[str],
-    scaling: Scaling | None,
+def of_sums(
+    sums: np.ndarray, sample: np.ndarray, columns: list[str], scaling: Scaling | None
 ) -> Features:
-    """Outliers have label k, and are left out. The deviations come from the rows in `sample`."""
-    sums = sums_by_label(rows, labels, k + 1)[:k]
+    """From each cluster's sums and count. The deviations come from the rows in `sample`."""
     n = sums[:, -1].sum()
     means, overall = _means(sums[:, :-1], sums[:, -1:]), sums[:, :-1].sum(axis=0) / n
     between = sums[:, -1] @ np.nan_to_num(means - overall) ** 2 / n  # a sample may miss a cluster
     deviations = np.sqrt(np.maximum(sample.var(axis=0), between))
     deviations[deviations <= 1e-12 * np.abs(overall)] = 0  # a constant, and its rounding
-    offset, scale = (0, 1) if scaling is None else scaling[1:]
     names: list[tuple[str, str | None]] = [(column, None) for column in columns]
-    return Features(names, means * scale + offset, overall * scale + offset, deviations * scale)
+    if scaling is None:
+        return Features(names, means, overall, deviations)
+    return Features(names, scaling.undo(means), scaling.undo(overall), deviations * scaling.scale)
 
 
-def of_table(
-    table: Coded, labels: np.ndarray, k: int, columns: list[str]
-) -> tuple[Features, np.ndarray]:
-    """Gaps are passed over. Also returns each cluster's means and commonest categories."""
+class _Numbers:
+    """One column's count and sum in each cluster, and its variance. Gaps are passed over."""
+
+    def __init__(self, k: int) -> None:
+        self.counts, self.sums, self.squares = np.zeros(k), np.zeros(k), 0.0
+        self.origin: float | None = None  # its first value, so that squares do not cancel
+
+    def add(self, values: np.ndarray, labels: np.ndarray) -> None:
+        if not (is_present := np.isfinite(values)).all():
+            values, labels = values[is_present], labels[is_present]
+        if len(values):
+            self.origin = float(values[0]) if self.origin is None else self.origin
+            shifted = np.subtract(values, self.origin, dtype=np.float64)
+            self.counts += np.bincount(labels, minlength=len(self.counts))
+            self.sums += np.bincount(labels, shifted, len(self.sums))
+            self.squares += float(np.einsum("i,i", shifted, shifted))
+
+    def summary(self) -> tuple[np.ndarray, float, float]:
+        if self.origin is None:
+            return np.full(len(self.sums), np.nan), np.nan, 0
+        mean = self.sums.sum() / self.counts.sum()
+        deviation = max(self.squares / self.counts.sum() - mean * mean, 0) ** 0.5
+        return _means(self.sums, self.counts) + self.origin, mean + self.origin, deviation
+
+
+class _Categories:
+    """How many rows of each cluster have each category."""
+
+    def __init__(self, k: int) -> None:
+        self.k, self.pairs, self.counts = k, np.empty(0, np.int64), np.empty(0)
+
+    def add(self, codes: np.ndarray, labels: np.ndarray) -> None:
+        pairs, counts = np.unique(codes.astype(np.int64) * self.k + labels, return_counts=True)
+        self.pairs, merged = np.unique(np.append(self.pairs, pairs), return_inverse=True)
+        self.counts = np.bincount(merged, np.append(self.counts, counts))
+
+    def commonest(self, texts: list[str]) -> list[str]:
+        codes, labels = np.divmod(self.pairs[self.counts.argsort(stable=True)], self.k)
+        found = dict(zip(labels.tolist(), codes.tolist(), strict=True))
+        return [texts[found[cluster]] if cluster in found else "" for cluster in range(self.k)]
+
+    def summaries(self) -> Iterator[tuple[int, tuple[np.ndarray, float, float]]]:
+        """For each common category: its code, its share in each cluster and in all, and the SD."""
+        codes, labels = np.divmod(self.pairs, self.k)
+        totals, sizes = np.bincount(codes, self.counts), np.bincount(labels, self.counts, self.k)
+        common = np.argsort(-totals, stable=True)[:COMMON_CATEGORIES]
+        for code in common[totals[common] > 1].tolist():
+            own = np.bincount(labels[codes == code], self.counts[codes == code], self.k)
+            share = totals[code] / sizes.sum()
+            yield code, (_means(own, sizes), share, (share * (1 - share)) ** 0.5)
+
+
+def of_table(table: Columns, tally: Tally) -> tuple[Features, np.ndarray]:
+    """Outliers are left out. Also returns each cluster's means and commonest categories."""
+    k, first, categories = len(tally.sizes) - 1, 0, {}
+    totals: list[Any] = []
+    for values, categories in table.blocks():
+        labels = tally.labels(first, len(values))
+        first += len(values)
+        if (is_outlier := labels == k).any():
+            values, labels = values[~is_outlier], labels[~is_outlier]
+        kinds = (_Categories if i in categories else _Numbers for i in range(len(table.names)))
+        totals = totals or [kind(k) for kind in kinds]
+        for total, column in zip(totals, values.T, strict=True):
+            total.add(column, labels)
     names: list[tuple[str, str | None]] = []
     parts: list[tuple[Any, Any, Any]] = []
-    centers = np.empty((k, len(columns)), object)
-    for place, (column, values) in enumerate(zip(columns, table.values.T, strict=True)):
-        if place in table.categories:
-            texts, codes = table.categories[place], values.astype(np.intp)
-            cells, counts = np.unique(labels * np.int64(len(texts)) + codes, return_counts=True)
-            by_count = np.divmod(cells[counts.argsort(stable=True)], len(texts))
-            commonest = dict(zip(*(part.tolist() for part in by_count), strict=True))
-            centers[:, place] = [texts[commonest[c]] if c in commonest else "" for c in range(k)]
-            totals = np.bincount(codes)
-            common = np.argsort(-totals, stable=True)[:COMMON_CATEGORIES]
-            for code in common[totals[common] > 1].tolist():
-                names.append((column, texts[code]))
-                parts.append(_summary(codes[labels < k] == code, labels[labels < k], k))
+    centers = np.empty((k, len(totals)), object if categories else np.float64)
+    for index, (column, total) in enumerate(zip(table.names, totals, strict=True)):
+        if index in categories:
+            centers[:, index] = total.commonest(categories[index])
+            for code, summary in total.summaries():
+                names.append((column, categories[index][code]))
+                parts.append(summary)
         else:
-            is_present = np.isfinite(values) & (labels < k)
             names.append((column, None))
-            parts.append(_summary(values[is_present], labels[is_present], k))
-            centers[:, place] = parts[-1][0]
+            parts.append(total.summary())
+            centers[:, index] = parts[-1][0]
     means, overall, deviations = (np.array([part[i] for part in parts]) for i in range(3))
     return Features(names, means.reshape(-1, k).T, overall, deviations), centers
-
-
-def _summary(values: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.ndarray, float, float]:
-    means = _means(np.bincount(labels, values, k)[:k], np.bincount(labels, minlength=k)[:k])
-    if not len(values):
-        return means, np.nan, 0
-    return means, values.mean(), values.std() * (values.min() < values.max())

@@ -1,24 +1,20 @@
 """`profile_clusters`: what each cluster is like, and what looks wrong with the clustering."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline, make_pipeline
 
 from gpukm.analysis import features
 from gpukm.analysis.features import Feature
-from gpukm.backends.protocol import Rows
-from gpukm.datasets.categories import Coded, coded_table, text_columns, without_containers
-from gpukm.datasets.dataset import Dataset
+from gpukm.analysis.study import Study, study_of
+from gpukm.analysis.tally import Tally
 from gpukm.datasets.parameters import as_generator, check_count
-from gpukm.estimators.centers import CenterEstimator
-from gpukm.estimators.kprototypes import KPrototypes
-from gpukm.kmeans.sampling import lowest_by_label
+from gpukm.io.labelling import on_device
 
-SAMPLE_VALUES = 2**22
+SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 2**21
 MARKED = 0.25  # standard deviations
 TINY_SHARE = 0.05  # of the mean size
 NEAR_IDENTICAL = 0.1  # of the usual distance from a row to its centre
@@ -38,6 +34,8 @@ class Cluster(NamedTuple):
         Those that most set it apart from the whole.
     typical_rows, random_rows : ndarray
         Row numbers. The typical ones are its nearest to the centre, nearest first.
+    other_features : list of Feature
+        As `features`, among a dataset's columns that were not clustered.
     """
 
     number: int
@@ -46,6 +44,7 @@ class Cluster(NamedTuple):
     features: list[Feature]
     typical_rows: np.ndarray
     random_rows: np.ndarray
+    other_features: list[Feature]
 
 
 class Flag(NamedTuple):
@@ -102,60 +101,14 @@ def feature_name(feature: Feature) -> str:
     return f"{feature.column} = {feature.category or '(missing)'}"
 
 
-class Study(NamedTuple):
-    """A model, and rows that it has labelled."""
-
-    model: CenterEstimator
-    rows: Rows
-    places: np.ndarray  # each row's centre, or k for an outlier
-    distances: np.ndarray
-    coordinates: list[str]  # what each of the rows' columns stands for
-    columns: list[str]
-    table: Coded | None  # the original columns, where the rows' own are not those
-    given: Any  # what the model was given
-
-
-@contextmanager
-def studied(model: Any, X: Any) -> Iterator[Study]:
-    given, table, coordinates = X, None, None
-    steps: list[Any] = []
-    while isinstance(model, Pipeline):
-        *earlier, model = (step for _, step in model.steps if step not in (None, "passthrough"))
-        steps += earlier
-    if steps:
-        X = make_pipeline(*steps).transform(given)
-        if all(hasattr(step, "get_feature_names_out") for step in steps):
-            with suppress(AttributeError):  # a step inside one of them gives no names
-                coordinates = list(make_pipeline(*steps).get_feature_names_out())
-        if hasattr(given, "columns") and hasattr(given, "iloc"):
-            given = without_containers(given)
-            table = coded_table(given, text_columns(given)) if given.size else None
-        elif isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "biuf":
-            table = coded_table(given, [])
-    if not isinstance(model, CenterEstimator):
-        raise TypeError(f"model must be a gpukm model with centres, not {type(model).__name__}.")
-    with model._query(X) as (rows, predictor):
-        coordinates = coordinates or _names(X, model.n_features_in_, model._model().column_names)
-        columns = coordinates if table is None else _names(given, table.values.shape[1], None)
-        if isinstance(model, KPrototypes):
-            table = table or model._coded_rows(X)
-            numeric = [name for i, name in enumerate(coordinates) if i not in model.categories_]
-            spans = np.diff(model._mixed.edges)
-            coordinates = (
-                numeric + np.repeat([coordinates[i] for i in model.categories_], spans).tolist()
-            )
-        places, distances = predictor.nearest(rows)
-        places[predictor.is_outlier(places, distances)] = len(predictor.centers)
-        yield Study(model, rows, places, distances, coordinates, columns, table, X)
-
-
-def _names(X: Any, count: int, fitted: list[str] | None) -> list[str]:
-    own = X.column_names if isinstance(X, Dataset) else getattr(X, "columns", None)
-    return list(map(str, own)) if own is not None else fitted or [f"x{i}" for i in range(count)]
-
-
 def profile_clusters(
-    model: Any, X: Any, *, n_features: int = 5, n_rows: int = 5, random_state: Any = 0
+    model: Any,
+    X: Any,
+    *,
+    n_features: int = 5,
+    n_rows: int = 5,
+    profile: Sequence[str] | None = None,
+    random_state: Any = 0,
 ) -> Profiles:
     """Label the rows of `X` as `predict` does, and describe each cluster.
 
@@ -166,6 +119,9 @@ def profile_clusters(
     X : whatever `model.predict` takes
     n_features, n_rows : int, default=5
         How many features, and how many typical and random rows, each profile has.
+    profile : list of str, optional
+        For a dataset of table files: columns that were not clustered, to compare between clusters.
+        By default, all that hold measurements or a few categories.
     random_state : int, Generator, RandomState or None, default=0
 
     Examples
@@ -175,42 +131,57 @@ def profile_clusters(
     0: 2 rows; low x0
     1: 2 rows; high x0
     """
-    counts = check_count("n_features", n_features), check_count("n_rows", n_rows)
-    with studied(model, X) as study:
-        return profiles_of(study, *counts, as_generator(random_state))
+    n_features, n_rows = check_count("n_features", n_features), check_count("n_rows", n_rows)
+    study, rng = study_of(model, X, profile), as_generator(random_state)
+    with closing(Tally(study, n_rows, rng)) as tally:
+        return profiles_of(study, tally, sample_of(study, tally, rng), n_features)
 
 
-def profiles_of(study: Study, n_features: int, n_rows: int, rng: np.random.Generator) -> Profiles:
-    rows, places, saved = study.rows, study.places, study.model._model()
-    k, ids, centers = len(saved.centers), study.model.cluster_ids_, saved.centers
-    if not len(inliers := np.flatnonzero(places < k)):
+class Sample(NamedTuple):
+    """Rows that are not outliers, dense, and as the metric compares them."""
+
+    points: np.ndarray
+    labels: np.ndarray
+
+
+def sample_of(study: Study, tally: Tally, rng: np.random.Generator) -> Sample:
+    if not tally.sizes[:-1].any():
         raise ValueError("every row is an outlier to this model, so there is nothing to describe.")
-    sample = rows.take(np.sort(rng.permutation(inliers)[: max(2, SAMPLE_VALUES // rows.d)]))
+    size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // len(study.coordinates)), 100)
+    rows, labels = tally.sample(size, rng)
+    with on_device(study.take(rows), study.model, study.device) as placed:
+        return Sample(placed.take(np.arange(len(rows))), labels)
+
+
+def profiles_of(study: Study, tally: Tally, sample: Sample, n_features: int) -> Profiles:
+    model, ids, k = study.model, study.cluster_ids, study.k
+    centers = model.centers if model.scaling is None else model.scaling.undo(model.centers)
     if study.table is None:
-        found = features.of_rows(rows, places, k, sample, study.columns, saved.scaling)
-        centers = centers * saved.scaling.scale + saved.scaling.offset if saved.scaling else centers
+        assert tally.sums is not None
+        found = features.of_sums(tally.sums[:k], sample.points, study.names, model.scaling)
     else:
-        found, centers = features.of_table(study.table, places, k, study.columns)
-    sizes = np.bincount(places, minlength=k + 1)
-
-    def lowest(keys: np.ndarray) -> list[np.ndarray]:
-        chosen = lowest_by_label(places, keys, np.full(k + 1, n_rows))
-        return np.split(chosen, np.minimum(sizes, n_rows).cumsum())
-
-    typical, drawn = lowest(study.distances), lowest(rng.random(rows.n))
+        found, means = features.of_table(study.table, tally)
+        centers = means if study.is_pipeline or model.mixed else centers
+    context = study.context and features.of_table(study.context, tally)[0]
     clusters = [
         Cluster(
             int(ids[c]),
-            int(sizes[c]),
+            int(tally.sizes[c]),
             centers[c],
             found.distinctive(c, n_features),
-            typical[c],
-            drawn[c],
+            tally.typical[c],
+            tally.drawn[c],
+            context.distinctive(c, n_features) if context else [],
         )
         for c in range(k)
     ]
-    flags = [*_tiny(ids, sizes[:k]), *_near_identical(study), *_dominant(study, sample)]
-    return Profiles(clusters, study.columns, flags, rows.n, int(sizes[k]))
+    flags = [
+        *_tiny(ids, tally.sizes[:k]),
+        *_near_identical(study, tally),
+        *_dominant(study, sample.points),
+    ]
+    columns = study.names if study.table is None else study.table.names
+    return Profiles(clusters, columns, flags, tally.n, int(tally.sizes[k]))
 
 
 def _some(items: list[Any]) -> str:
@@ -224,16 +195,17 @@ def _tiny(ids: np.ndarray, sizes: np.ndarray) -> Iterator[Flag]:
         yield Flag("tiny", tiny, message)
 
 
-def _near_identical(study: Study) -> Iterator[Flag]:
-    centers, ids, rows = study.model._predictor().centers, study.model.cluster_ids_, study.rows
+def _near_identical(study: Study, tally: Tally) -> Iterator[Flag]:
+    centers, ids, metric = study.model.predictor().centers, study.cluster_ids, study.model.metric
     if (k := len(centers)) < 2:
         return
-    squared, nearest = rows.backend.load(centers, None, rows.metric).top_k(centers, 2)
+    with on_device(centers, study.model, study.device) as rows:
+        squared, nearest = rows.top_k(centers, 2)
     others = np.where(nearest[:, 1] == np.arange(k), nearest[:, 0], nearest[:, 1])
-    totals, sizes = (np.bincount(study.places, own, k + 1) for own in (study.distances, None))
+    totals, sizes = tally.distance_totals, tally.sizes
     usual = (totals[:k] + totals[others]) / np.maximum(sizes[:k] + sizes[others], 1)
-    limit = NEAR_IDENTICAL ** (2 if rows.metric.is_unit else 1)
-    close = np.flatnonzero(rows.metric.distances(squared[:, 1]) <= limit * usual)
+    limit = NEAR_IDENTICAL ** (2 if metric.is_unit else 1)
+    close = np.flatnonzero(metric.distances(squared[:, 1]) <= limit * usual)
     if pairs := sorted({tuple(sorted(ids[[c, others[c]]].tolist())) for c in close}):
         named = _some([f"{first} with {second}" for first, second in pairs])
         message = f"Near-identical centres, so k may be too large: {named}."
@@ -242,7 +214,7 @@ def _near_identical(study: Study) -> Iterator[Flag]:
 
 def _dominant(study: Study, sample: np.ndarray) -> Iterator[Flag]:
     names, groups = np.unique(study.coordinates, return_inverse=True)
-    terms = np.abs(sample - sample.mean(axis=0)) ** study.rows.metric.power
+    terms = np.abs(sample - sample.mean(axis=0)) ** study.model.metric.power
     totals, even = np.bincount(groups, terms.mean(axis=0)), 1 / len(names)
     if len(names) > 1 and totals.max() > totals.sum() * (even + DOMINANT * (1 - even)):
         message = (

@@ -1,36 +1,42 @@
-"""`write_report`: one self-contained HTML page about a clustering. All users' text is escaped."""
+"""`write_report`: one self-contained HTML page about a clustering. report.html is its template."""
 
 import os
-from collections.abc import Iterable, Iterator
-from html import escape
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import jinja2
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
-from gpukm.analysis import figures
+from gpukm.analysis import figures, silhouette
+from gpukm.analysis.features import Feature
 from gpukm.analysis.profiles import (
     Cluster,
     Profiles,
-    Study,
+    Sample,
     feature_name,
     headline,
     profiles_of,
-    studied,
+    sample_of,
 )
+from gpukm.analysis.study import Study, study_of
+from gpukm.analysis.tally import Tally
 from gpukm.backends import arrays
-from gpukm.cluster import scores
-from gpukm.datasets.checks import as_matrix
+from gpukm.datasets.categories import Coded
 from gpukm.datasets.dataset import Dataset, stored_rows
 from gpukm.datasets.parameters import as_generator
 from gpukm.io.atomic import check_outputs, replacing
 
 MOST_CLUSTERS = 20_000
-SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_ROWS_PER_CLUSTER = 5000, 2**24, 5
-FEATURES, ROWS, SHOWN_COLUMNS, OPEN_CLUSTERS = 5, 3, 12, 8
+PROJECTED_ROWS = 5000
+FEATURES = 5
+QUOTED_ROWS = 3  # typical ones, and as many random ones
+SHOWN_COLUMNS = 12
 MOST_QUOTED_COLUMNS = 60  # more are an embedding's, and would tell a reader nothing
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+OPEN_CLUSTERS = 8
+
+Quoted = dict[int, tuple[str, np.ndarray]]  # by row: its ID, and its values in their own units
 
 
 def write_report(
@@ -39,6 +45,7 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     title: str = "Clusters",
+    profile: Sequence[str] | None = None,
     random_state: Any = 0,
 ) -> Profiles:
     """Write a page with the profiles, the sizes, a silhouette plot and a projection.
@@ -48,175 +55,151 @@ def write_report(
 
     Parameters
     ----------
-    model, X, random_state
+    model, X, profile, random_state
         As for `profile_clusters`, whose result this returns.
     path : path
     title : str
     """
     sources = X.shards if isinstance(X, Dataset) else []
     check_outputs([Path(path)], [Path(shard.name) for shard in sources])
-    rng = as_generator(random_state)
-    with studied(model, X) as study:
-        if (k := len(study.model.cluster_centers_)) > MOST_CLUSTERS:
-            raise ValueError(
-                f"the model has {k:,} clusters; a report's limit is {MOST_CLUSTERS:,}."
-            )
-        profiles = profiles_of(study, FEATURES, ROWS, rng)
-        size = min(SAMPLE_ROWS, max(SAMPLE_VALUES // study.rows.d, 100))
-        sample = np.sort(rng.permutation(profiles.n_rows)[:size])
-        silhouette, means = _silhouette(study, sample, rng)
-        projection = _projection(study, sample, profiles)
-        quoted = _quoted_rows(study, X, profiles)
-    numbers, sizes = np.array([cluster[:2] for cluster in profiles.clusters]).T
-    facts = [f"{profiles.n_rows:,} rows", f"{len(profiles.columns):,} columns", f"{k:,} clusters"]
-    facts += [f"{profiles.n_outliers:,} outliers"] * bool(profiles.n_outliers)
-    facts.append(f"{type(study.model).__name__} by {study.rows.metric} distance")
+    return report_on(study_of(model, X, profile), Path(path), title, as_generator(random_state))
+
+
+def report_on(study: Study, path: Path, title: str, rng: np.random.Generator) -> Profiles:
+    if study.k > MOST_CLUSTERS:
+        raise ValueError(
+            f"the model has {study.k:,} clusters; a report's limit is {MOST_CLUSTERS:,}."
+        )
+    with closing(Tally(study, QUOTED_ROWS, rng)) as tally:
+        sample = sample_of(study, tally, rng)
+        profiles = profiles_of(study, tally, sample, FEATURES)
+        sizes = tally.sizes[:-1]
+        projection = _projection(study, sample, sizes, rng)
+        del sample
+        silhouettes = silhouette.estimate(study, tally, rng)
+    quoted = _quoted_rows(study, profiles)
     largest_first = sorted(profiles.clusters, key=lambda cluster: -cluster.size)
-    page = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
-        f"<title>{escape(title)}</title>",
-        f"<style>{Path(__file__).with_suffix('.css').read_text(encoding='utf-8')}</style>",
-        f"<h1>{escape(title)}</h1>{_note(', '.join(facts))}",
-        *(f'<p class="flag">{escape(flag.message)}</p>' for flag in profiles.flags),
-        '<div class="pair"><section><h2>Sizes</h2>',
-        _note(
-            f"From {sizes.min():,} to {sizes.max():,} rows; the median is {np.median(sizes):,.0f}."
+    page = _template().generate(
+        title=title,
+        model=study.model,
+        profiles=profiles,
+        dropped=sum(
+            len(getattr(own, "dropped", ())) for own in getattr(study.matrix, "shards", ())
         ),
-        f"{figures.sizes(numbers, sizes)}</section>",
-        f"<section><h2>Silhouette</h2>{silhouette}</section></div>",
-        f"<h2>Projection</h2>{projection}",
-        f"<h2>Profiles</h2>{_note('Largest first. Select a line to open or close it.')}",
-        *(_profile(own, profiles, means.get(own.number), quoted) for own in largest_first),
-    ]
-    with replacing(Path(path)) as (draft,):
-        draft.write_text("\n".join(page), encoding="utf-8", errors="replace")
+        sizes={
+            "least": sizes.min(),
+            "most": sizes.max(),
+            "median": np.median(sizes),
+            "figure": figures.sizes(study.cluster_ids, sizes),
+        },
+        silhouette=silhouettes and _silhouette(silhouettes, study.cluster_ids),
+        projection=projection,
+        is_open=study.k <= OPEN_CLUSTERS,
+        sections=(_section(cluster, profiles.columns, quoted) for cluster in largest_first),
+    )
+    with replacing(path) as (draft,), draft.open("w", encoding="utf-8", errors="replace") as file:
+        file.writelines(page)
     return profiles
 
 
-def _note(text: str) -> str:
-    return f'<p class="quiet">{escape(text)}</p>'
-
-
-def _silhouette(
-    study: Study, sample: np.ndarray, rng: np.random.Generator
-) -> tuple[str, dict[int, float]]:
-    """The figure, and each cluster's mean."""
-    rows, ids = study.rows, study.model.cluster_ids_
-    index = scores.topped_up(sample, study.places, SAMPLE_ROWS_PER_CLUSTER, rng)
-    index = index[study.places[index] < len(ids)]
-    present, labels = np.unique(study.places[index], return_inverse=True)
-    if len(present) < 2:
-        return _note("It needs at least two clusters with rows."), {}
-    values = scores.silhouettes(rows.subset(index, None), labels)
-    by_cluster = np.split(values[labels.argsort(stable=True)], np.bincount(labels).cumsum()[:-1])
-    means = [float(own.mean()) for own in by_cluster]
-    mean = np.average(means, weights=np.bincount(study.places)[present])
-    note = _note(
-        f"{mean:.2f} on average over {len(index):,} rows. 1 is well apart; 0 is on a border."
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
-    return note + figures.silhouettes(ids[present], by_cluster), dict(
-        zip(ids[present].tolist(), means, strict=True)
-    )
-
-
-def _projection(study: Study, sample: np.ndarray, profiles: Profiles) -> str:
-    points, ids = study.rows.take(sample), study.model.cluster_ids_
-    mean = points.mean(axis=0)
-    points -= mean
-    axes = np.zeros((2, points.shape[1]))
-    found = randomized_svd(points, min(2, *points.shape), random_state=0)[2]
-    axes[: len(found)] = found
-    flat, centers = points @ axes.T, (study.model._predictor().centers - mean) @ axes.T
-    share = np.vdot(flat, flat) / np.vdot(points, points) if points.any() else 1
-    note = f"{len(sample):,} rows on their two main axes, which hold {share:.0%} of the variance."
-    note += f" The {figures.NAMED} largest clusters are coloured." * (len(ids) > figures.NAMED)
-    labels, sizes = (
-        np.append(ids, -1)[study.places[sample]],
-        np.array([c.size for c in profiles.clusters]),
-    )
-    return _note(note) + figures.projection(flat, labels, centers, ids, sizes)
-
-
-class _Quoted(NamedTuple):
-    name: Any
-    values: np.ndarray
-
-
-def _quoted_rows(study: Study, X: Any, profiles: Profiles) -> dict[int, _Quoted]:
-    """The ID and the original values of each row that a profile shows."""
-    index = np.unique(np.concatenate([own for c in profiles.clusters for own in c[-2:]]))
-    names = list(X.index[index]) if hasattr(X, "iloc") else index.tolist()
-    if isinstance(X, Dataset) and getattr(X.shards[0], "id_column", None) is not None:
-        names = list(_ids(X, index))
-    if study.table:
-        values = study.table.values[index].astype(object)
-        for place, texts in study.table.categories.items():
-            values[:, place] = [texts[int(code)] for code in values[:, place]]
-    elif len(profiles.columns) <= MOST_QUOTED_COLUMNS and not arrays.is_dask(study.given):
-        values = arrays.as_dense(stored_rows(as_matrix(study.given), index))
-    else:
-        values = np.empty((len(index), 0))
-    return dict(zip(index.tolist(), map(_Quoted, names, values), strict=True))
-
-
-def _ids(dataset: Dataset, index: np.ndarray) -> Iterator[Any]:
-    first = 0
-    for _, (values, ids) in dataset.pieces():
-        for row in index[(index >= first) & (index < first + len(values))].tolist():
-            yield row if ids is None else ids[row - first].as_py()
-        first += len(values)
+    environment.filters |= {"cell": _cell, "difference": _difference, "commas": "{:,.0f}".format}
+    return environment.get_template("report.html")
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return escape(value if len(value) <= 80 else f"{value[:79]}…")
+        return value if len(value) <= 80 else f"{value[:79]}…"
     if np.isnan(value := float(value)):
         return ""
     return f"{value:,.0f}" if 10_000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def _table(header: Iterable[str], lines: Iterable[Iterable[Any]]) -> str:
-    body = "".join("<tr>" + "".join(f"<td>{_cell(value)}" for value in line) for line in lines)
-    return f"<table><tr>{''.join(f'<th>{_cell(name)}' for name in header)}{body}</table>"
+def _difference(feature: Feature) -> list[Any]:
+    means = (
+        own if feature.category is None else f"{own:.0%}" for own in (feature.mean, feature.overall)
+    )
+    return [feature_name(feature), *means, f"{feature.score:+.1f}"]
 
 
-def _profile(
-    cluster: Cluster, profiles: Profiles, silhouette: float | None, quoted: dict[int, _Quoted]
-) -> str:
-    differences = [
-        [
-            feature_name(f),
-            *(v if f.category is None else f"{v:.0%}" for v in f[2:4]),
-            f"{f.score:+.1f}",
-        ]
-        for f in cluster.features
-    ]
-    body = "<h3>What sets it apart</h3>" + _table(
-        ["", "here", "in all rows", "standard deviations"], differences
-    )
-    marked = dict.fromkeys(profiles.columns.index(feature.column) for feature in cluster.features)
-    shown = sorted(
-        [*marked | dict.fromkeys(range(min(len(profiles.columns), SHOWN_COLUMNS)))][:SHOWN_COLUMNS]
-    )
-    groups = {"typical": cluster.typical_rows.tolist(), "random": cluster.random_rows.tolist()}
-    if cluster.size and not len(quoted[groups["typical"][0]].values):
-        for kind, own in groups.items():
-            names = ", ".join(_cell(str(quoted[row].name)) for row in own)
-            body += f"<h3>{kind.title()} rows</h3>{names}"
+def _silhouette(found: silhouette.Silhouettes, ids: np.ndarray) -> dict[str, Any]:
+    present, counts = np.unique(found.labels, return_counts=True)
+    by_cluster = np.split(found.values[found.labels.argsort(stable=True)], counts.cumsum()[:-1])
+    return {
+        "mean": found.mean,
+        "rows": len(found.values),
+        "figure": figures.silhouettes(ids[present], by_cluster),
+        "means": dict(zip(ids[present].tolist(), map(np.mean, by_cluster), strict=True)),
+    }
+
+
+def _principal_axes(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The two main axes of centred points, by randomized SVD (Halko and others, 2011)."""
+    basis = rng.standard_normal((points.shape[1], 12))
+    for _ in range(6):
+        basis = np.linalg.qr(points.T @ np.linalg.qr(points @ basis).Q).Q
+    found = np.linalg.svd(points @ basis, full_matrices=False).Vh[:2] @ basis.T
+    return np.pad(found, [(0, 2 - len(found)), (0, 0)])
+
+
+def _projection(
+    study: Study, sample: Sample, sizes: np.ndarray, rng: np.random.Generator
+) -> dict[str, Any]:
+    shown = rng.permutation(len(sample.points))[:PROJECTED_ROWS]
+    points, ids = sample.points[shown], study.cluster_ids
+    mean = points.mean(axis=0)
+    points -= mean
+    axes = _principal_axes(points, rng)
+    flat, centers = points @ axes.T, study.model.predictor().centers @ axes.T - mean @ axes.T
+    return {
+        "rows": len(points),
+        "share": np.vdot(flat, flat) / np.vdot(points, points) if points.any() else 1,
+        "named": figures.NAMED,
+        "figure": figures.projection(flat, ids[sample.labels[shown]], centers, ids, sizes),
+    }
+
+
+def _quoted_rows(study: Study, profiles: Profiles) -> Quoted:
+    own = [rows for c in profiles.clusters for rows in (c.typical_rows, c.random_rows)]
+    rows, given = np.unique(np.concatenate(own)), study.given
+    if isinstance(given, Coded):
+        values, categories = given.values[rows], given.categories
+    elif len(profiles.columns) <= MOST_QUOTED_COLUMNS and not arrays.is_dask(given):
+        values = arrays.as_dense(stored_rows(given, rows))
+        categories = {i: own.texts for i, own in getattr(given, "vocabularies", {}).items()}
     else:
+        values, categories = np.empty((len(rows), 0)), {}
+    values = values.astype(object) if categories else values
+    for column, texts in categories.items():
+        values[:, column] = [texts[int(code)] for code in values[:, column]]
+    names = map(str, study.ids(rows))
+    return dict(zip(rows.tolist(), zip(names, values, strict=True), strict=True))
+
+
+def _section(cluster: Cluster, columns: list[str], quoted: Quoted) -> dict[str, Any]:
+    """What the template shows of one cluster, besides its profile."""
+    marked = [columns.index(feature.column) for feature in cluster.features]
+    leading = range(min(len(columns), SHOWN_COLUMNS))
+    shown = sorted(list(dict.fromkeys([*marked, *leading]))[:SHOWN_COLUMNS])
+    groups = {
+        "typical": [quoted[row] for row in cluster.typical_rows.tolist()],
+        "random": [quoted[row] for row in cluster.random_rows.tolist()],
+    }
+    lines = []
+    if not cluster.size or len(groups["typical"][0][1]):
         lines = [["centre", "", *cluster.center[shown]]]
-        for kind, own in groups.items():
-            lines += [[kind, str(quoted[row].name), *quoted[row].values[shown]] for row in own]
-        body += "<h3>Centre and rows</h3>" + _table(
-            ["", "row", *(profiles.columns[i] for i in shown)], lines
-        )
-    if silhouette is not None:
-        body += _note(f"Its mean silhouette is {silhouette:.2f}.")
-    return (
-        f"<details{' open' * (len(profiles.clusters) <= OPEN_CLUSTERS)}><summary>"
-        f'<b style="border-color:{figures.color(cluster.number)}">{cluster.number}</b>'
-        f"<span>{cluster.size:,} rows, {cluster.size / profiles.n_rows:.1%}</span>"
-        f"{escape(headline(cluster))}</summary><div>{body}</div></details>"
-    )
+        lines += [[kind, name, *own[shown]] for kind in groups for name, own in groups[kind]]
+    return {
+        "cluster": cluster,
+        "color": figures.color(cluster.number),
+        "headline": headline(cluster),
+        "columns": [columns[index] for index in shown],
+        "lines": lines,
+        "rows": {kind: [name for name, _ in own] for kind, own in groups.items()},
+    }

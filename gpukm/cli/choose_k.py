@@ -8,24 +8,24 @@ from typing import Annotated
 import typer
 
 from gpukm.cli import data as options
+from gpukm.cli.memory import LABEL_BYTES, working_memory
 from gpukm.cli.options import Device, Quiet, Seed
 
 PLOT_FORMATS = ("png", "svg", "pdf")
 
 
+@options.reads_data
 def choose_k(
     data: options.Data,
+    *,
     ks: Annotated[
         str, typer.Option("--k", "-k", help="Such as 2:20 (both ends count), 10:100:10 or 4,8,16.")
     ] = "2:20",
     plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf file to draw in.")] = None,
     metric: options.Metric = "euclidean",
     scale: options.Scale = None,
-    key: options.Key = None,
-    columns: options.Columns = None,
-    id_column: options.IdColumn = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
+    log: options.Log = None,
+    reading: options.Reading,
     memory_limit: options.MemoryLimit = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -33,33 +33,29 @@ def choose_k(
 ) -> None:
     """Measure the clusters of DATA at each k, and say which k it supports."""
     from gpukm.analysis import choosing
-    from gpukm.datasets.scaling import learn_scaling
     from gpukm.io.atomic import check_outputs, replacing
-    from gpukm.io.opening import open_dataset
     from gpukm.io.optional import require
 
-    wanted, chosen = _parsed(ks), options.split_columns(columns)
-    dataset = open_dataset(
-        data, key=key, columns=chosen, id_column=id_column, header=header, decimal=decimal
-    )
+    wanted = _parsed(ks)
+    dataset, inputs = options.open_data(data, reading)
     if plot:
         if plot.suffix[1:].lower() not in PLOT_FORMATS:
             raise ValueError(f"cannot write {plot}: the name must end in .png, .svg or .pdf.")
-        check_outputs([plot], [Path(shard.name) for shard in dataset.shards])
-        figure = require("matplotlib.figure").Figure()
-    if not quiet:
-        options.say_columns(dataset)
+        check_outputs([plot], inputs)
+        require("matplotlib")
+    options.say_columns(dataset, quiet)
     choice = choosing.choose_k(
-        dataset.scaled(learn_scaling(dataset, scale)) if scale else dataset,
+        options.prepared(dataset, reading, scale, log),
         wanted,
         random_state=seed,
         metric=metric,
         verbose=sys.stderr.isatty() and not quiet,
         device=device,
-        memory_limit=memory_limit,
+        memory_limit=working_memory(memory_limit, dataset, LABEL_BYTES),
     )
     print(choice.best_k if quiet else choice)
     if plot:
+        figure = require("matplotlib.figure").Figure()
         with replacing(plot) as (draft,):
             choice.plot(figure).savefig(draft, format=plot.suffix[1:].lower())
 

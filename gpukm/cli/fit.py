@@ -1,23 +1,23 @@
 """gpukm fit"""
 
-import json
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from gpukm import __version__
 from gpukm.cli import data as options
+from gpukm.cli.memory import LABEL_BYTES, WEIGHT_BYTES, working_memory
 from gpukm.cli.options import Device, Quiet, Seed
-from gpukm.cli.output import printable
 
 
+@options.reads_data
 def fit(
     data: options.Data,
     clusters: Annotated[int, typer.Option("--clusters", "-k", min=1, help="How many clusters.")],
     output: options.Output,
+    *,
     method: Annotated[
         Literal["kmeans", "kmedians", "kmedoids", "kprototypes"],
         typer.Option(help="Means; medians; rows as centres; or means and categories."),
@@ -30,6 +30,7 @@ def fit(
         typer.Option(help="What counts as near; default: euclidean."),
     ] = None,
     scale: options.Scale = None,
+    log: options.Log = None,
     effort: Annotated[
         float | None,
         typer.Option(
@@ -50,11 +51,20 @@ def fit(
     gamma: Annotated[
         float | None, typer.Option(help="For kprototypes: what a different category costs.")
     ] = None,
-    key: options.Key = None,
-    columns: options.Columns = None,
-    id_column: options.IdColumn = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
+    weights: Annotated[
+        str | None, typer.Option(help="A table's column, or a file, with each row's weight.")
+    ] = None,
+    init: Annotated[
+        str | None,
+        typer.Option(
+            help="k-means++, k-means||, random, or a file of starting centres or a model."
+        ),
+    ] = None,
+    n_init: Annotated[
+        int | None, typer.Option(min=1, help="How many runs to make; the best is kept.")
+    ] = None,
+    reading: options.Reading,
+    per_file: options.PerFile = False,
     memory_limit: options.MemoryLimit = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="A file to keep progress in, and to resume from.")
@@ -67,84 +77,94 @@ def fit(
     """Cluster the rows of DATA, and write the centres, labels, model and a summary."""
     import numpy as np
 
-    from gpukm.cli import methods
-    from gpukm.datasets.scaling import learn_scaling
-    from gpukm.io.assignments import labels_name, write_assignments
-    from gpukm.io.atomic import check_outputs, replacing, write_npy
+    from gpukm.cli import methods, starts
+    from gpukm.io import labelling, labels
+    from gpukm.io.atomic import write_npy
     from gpukm.io.model import write_model
-    from gpukm.io.opening import open_dataset
+    from gpukm.io.runs import Run
     from gpukm.kmeans.fit import cluster_sizes
 
     started = time.perf_counter()
     own = methods.own_options(
-        method, algorithm=algorithm, metric=metric, effort=effort,
+        method, algorithm=algorithm, metric=metric, effort=effort, n_init=n_init,
         max_cluster_size=max_cluster_size, outlier_factor=outlier_factor, gamma=gamma,
         categorical=options.split_columns(categorical), memory_limit=memory_limit,
         checkpoint=checkpoint, scheduler=scheduler,
     )  # fmt: skip
-    dataset = open_dataset(
-        data, key=key, columns=options.split_columns(columns), id_column=id_column, header=header,
-        decimal=decimal, categorical=own.pop("categorical", ()),
-    )  # fmt: skip
-    names = dict.fromkeys(
-        ["centers.npy", "labels.npy", "model.npz", "summary.json", labels_name(dataset)]
+    dataset, inputs = options.open_data(
+        data, starts.without_weights(reading, weights), categorical=own.pop("categorical", ())
     )
-    paths = [output / name for name in names]
-    check_outputs(paths, [Path(shard.name) for shard in dataset.shards])
-    if checkpoint and checkpoint.resolve() in [path.resolve() for path in paths]:
+    files, centers_name = labels.LabelFiles(dataset, per_file, True), labels.centers_name(dataset)
+    names = ["centers.npy", *filter(None, [centers_name]), *files.names, "model.npz"]
+    run = Run(output, "fit", names, [*inputs, *(Path(own) for own in (weights, init) if own)])
+    if checkpoint and checkpoint.resolve() in [(output / name).resolve() for name in run.names]:
         raise ValueError(f"{checkpoint} is one of the outputs; give the checkpoint another name.")
-    if not quiet:
-        options.say_columns(dataset)
-    if scale:
-        dataset = dataset.scaled(learn_scaling(dataset, scale))
+    options.say_columns(dataset, quiet)
+    dataset = options.prepared(dataset, reading, scale, log)
+    row_weights = starts.read_weights(weights, dataset) if weights else None
+    if init:
+        own["init"] = starts.read_init(init, dataset, clusters, n_init)
+    memory = working_memory(memory_limit, dataset, LABEL_BYTES + WEIGHT_BYTES * bool(weights))
+    own |= {"memory_limit": memory} if memory else {}
 
     parameters = {"n_clusters": clusters, "max_iter": max_iter, "random_state": seed, **own}
     if method == "kmeans":
-        outcome = methods.fit_kmeans(dataset, parameters, device, sys.stderr.isatty() and not quiet)
+        shows_progress = sys.stderr.isatty() and not quiet
+        outcome = methods.fit_kmeans(dataset, row_weights, parameters, device, shows_progress)
     else:
-        outcome = methods.fit_other(method, dataset, parameters, device)
-    saved, placement = outcome.model, outcome.placement
-    inertia, passes, where = (saved.attributes[name] for name in ("inertia_", "n_iter_", "device_"))
-    sizes = cluster_sizes(outcome.labels, clusters)
-    seconds = time.perf_counter() - started
-    summary = {
-        "version": __version__,
-        "files": {
-            printable(shard.name): size
-            for shard, size in zip(dataset.shards, dataset.sizes, strict=True)
-        },
-        "shape": dataset.shape,
-        **options.column_facts(dataset),
-        "scaling": scale,
-        "method": method,
-        **saved.parameters,
-        "device": where,
-        "placement": placement,
-        "inertia": inertia,
-        "passes": passes,
-        "seconds": round(seconds, 3),
-        "cluster_sizes": sizes.tolist(),
-    }
-    if saved.medoids is not None:
-        summary["medoid_rows"] = saved.medoids.tolist()
-    if saved.mixed:
-        summary["gamma"], summary["prototypes"] = (
-            saved.mixed.gamma,
-            saved.mixed.readable(saved.centers).tolist(),
-        )
-    with replacing(*paths) as (centers, labels, model, report, *table):
-        write_npy(centers, saved.centers)
-        write_npy(labels, outcome.labels)
-        write_model(model, saved)
-        report.write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
-        for draft in table:
-            write_assignments(draft, dataset, saved, "cpu" if scheduler else device, outcome.labels)
+        outcome = methods.fit_other(method, dataset, row_weights, parameters, device)
+    facts = options.column_facts(dataset)
+    recalled = {name: facts.get(name) for name in ("columns", "id_column")}
+    recalled["missing"] = reading["missing"]
+    saved = outcome.model._replace(reading=recalled if facts or reading["missing"] else None)
+    sizes, seconds = cluster_sizes(outcome.labels, clusters), time.perf_counter() - started
+
+    if files.is_table:
+        size, where = labelling.block_rows(dataset.d, memory), "cpu" if scheduler else device
+        blocks = labelling.labelled_blocks(dataset, saved, where, size, True, outcome.labels)
+    else:
+        blocks = labelling.known_blocks(dataset, outcome.labels)
+    with run:
+        with run.writing("centers.npy") as draft:
+            write_npy(draft, saved.centers)
+        if centers_name:
+            labels.write_centers(run, dataset, saved, sizes)
+        counts, dropped = files.write(run, blocks)
+        with run.writing("model.npz") as draft:
+            write_model(draft, saved)
+        summary = {
+            **options.file_facts(dataset, counts, dropped),
+            "scaling": scale,
+            "log": options.split_columns(log),
+            "missing": reading["missing"],
+            "weights": weights,
+            "method": method,
+            **saved.parameters,
+            **({"init": init} if init else {}),
+            "placement": outcome.placement,
+            "seconds": round(seconds, 3),
+            "cluster_sizes": sizes.tolist(),
+            **_results(saved, dataset),
+        }
+        run.finish(summary)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
 
     if not quiet:
-        n, d = dataset.shape
-        print(f"{n:,} rows x {d:,} columns, {clusters:,} clusters, {placement} on {where}")
-        print(f"inertia {inertia:.7g} after {passes} passes, {seconds:.2f} s")
+        (n, d), where = dataset.shape, f"{outcome.placement} on {summary['device']}"
+        print(f"{n:,} rows x {d:,} columns, {clusters:,} clusters, {where}")
+        options.say_dropped(dropped)
+        print(f"inertia {summary['inertia']:.7g} after {summary['passes']} passes, {seconds:.2f} s")
         print(f"cluster sizes: {sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,.0f}")
-        print(f"wrote {', '.join(names)} in {printable(output)}")
+        options.say_outputs(run)
+
+
+def _results(saved: Any, dataset: Any) -> dict[str, Any]:
+    names = {"device": "device_", "inertia": "inertia_", "passes": "n_iter_"}
+    results = {shown: saved.attributes[name] for shown, name in names.items()}
+    if saved.medoids is not None:  # as rows of labels.npy, which has the dropped rows too
+        results["medoid_rows"] = options.input_rows(dataset, saved.medoids).tolist()
+    if saved.mixed:
+        results["gamma"] = saved.mixed.gamma
+        results["prototypes"] = saved.mixed.readable(saved.centers).tolist()
+    return results

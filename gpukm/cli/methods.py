@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpukm
+from gpukm.backends.arrays import center_dtype_for, element_of
 from gpukm.backends.metric import metric_named
 from gpukm.cli.data import on_cluster
+from gpukm.datasets.checks import as_centers
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.parameters import check_outlier_factor
 from gpukm.datasets.placement import placed_rows
@@ -20,10 +22,18 @@ from gpukm.kmeans.prediction import with_radii
 
 PLACING = ("memory_limit", "checkpoint", "scheduler")
 OPTIONS = {
-    "kmeans": {"algorithm", "metric", "effort", "max_cluster_size", "outlier_factor", *PLACING},
-    "kmedians": set(),
+    "kmeans": {
+        "algorithm",
+        "metric",
+        "effort",
+        "max_cluster_size",
+        "outlier_factor",
+        "n_init",
+        *PLACING,
+    },
+    "kmedians": {"n_init"},
     "kmedoids": {"metric"},
-    "kprototypes": {"categorical", "gamma"},
+    "kprototypes": {"categorical", "gamma", "n_init"},
 }
 ESTIMATORS = {"kmedians": "KMedians", "kmedoids": "KMedoids", "kprototypes": "KPrototypes"}
 
@@ -50,7 +60,9 @@ def own_options(method: str, **options: Any) -> dict[str, Any]:
     return given
 
 
-def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: bool) -> Outcome:
+def fit_kmeans(
+    dataset: Dataset, weights: Any, given: dict[str, Any], device: str, progress: bool
+) -> Outcome:
     """As `KMeans.fit`, without the second that importing scikit-learn takes."""
     parameters = {"algorithm": "auto", "metric": "euclidean", "effort": 1.0, **given}
     memory_limit, checkpoint, scheduler = (parameters.pop(name, None) for name in PLACING)
@@ -58,15 +70,25 @@ def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: b
     factor = check_outlier_factor(parameters.get("outlier_factor"))
     if cap := parameters.get("max_cluster_size"):
         check_cap(cap, len(dataset), k)
+    init = parameters.get("init", "k-means++")
+    if not isinstance(init, str):
+        dtype = center_dtype_for(element_of(dataset))
+        init = as_centers(init, "--init", (k, dataset.d), dtype, metric_named(metric))
     settings = algorithms.Settings(
-        k, **{n: parameters[n] for n in ("max_iter", "algorithm", "effort")}
+        k,
+        init,
+        **{
+            n: parameters[n]
+            for n in ("max_iter", "algorithm", "effort", "n_init")
+            if n in parameters
+        },
     )
     monitor, rng = Monitor(metric_named(metric), progress=progress), np.random.default_rng(seed)
     with (
         on_cluster(dataset, scheduler) as matrix,
         placed_rows(
             matrix,
-            None,
+            weights,
             device,
             metric,
             memory_limit,
@@ -90,7 +112,11 @@ def fit_kmeans(dataset: Dataset, given: dict[str, Any], device: str, progress: b
     return Outcome(saved, result.labels, rows.placement)
 
 
-def fit_other(method: str, dataset: Dataset, parameters: dict[str, Any], device: str) -> Outcome:
-    estimator = getattr(gpukm, ESTIMATORS[method])(**parameters, device=device).fit(dataset)
+def fit_other(
+    method: str, dataset: Dataset, weights: Any, parameters: dict[str, Any], device: str
+) -> Outcome:
+    estimator = getattr(gpukm, ESTIMATORS[method])(**parameters, device=device).fit(
+        dataset, sample_weight=weights
+    )
     saved = estimator._model()._replace(parameters=parameters, scaling=dataset.scaling)
     return Outcome(saved, estimator.labels_, "resident")

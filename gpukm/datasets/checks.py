@@ -8,6 +8,7 @@ from gpukm.backends import arrays
 from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import LARGEST_VALUE
 from gpukm.datasets.dataset import Dataset
+from gpukm.datasets.vectors import column_of_vectors
 
 ELEMENTS = {"bfloat16", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -65,7 +66,8 @@ def _canonical_csr(matrix: Any) -> Any:
 
 def _host_numbers(X: Any, name: str) -> np.ndarray:
     try:
-        array = arrays.as_numpy(X)
+        vectors = column_of_vectors(X)
+        array = arrays.as_numpy(X) if vectors is None else vectors
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype.kind in "US":
@@ -73,11 +75,12 @@ def _host_numbers(X: Any, name: str) -> np.ndarray:
     if array.dtype != object and array.dtype != np.longdouble:
         return array
     try:
-        if hasattr(X, "iloc"):  # pandas has its own missing value
+        if hasattr(X, "iloc") and vectors is None:  # pandas has its own missing value
             return X.to_numpy(np.float64, na_value=np.nan)
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} holds something that is not a number: {error}") from None
+        advice = " To cluster a column of vectors, pass it alone." * ("sequence" in str(error))
+        raise type(error)(f"{name} holds something that is not a number: {error}{advice}") from None
 
 
 def bad_row_error(name: str, row: int, values: np.ndarray) -> ValueError:
@@ -87,7 +90,12 @@ def bad_row_error(name: str, row: int, values: np.ndarray) -> ValueError:
         what = f"{value:g}, beyond the limit of {LARGEST_VALUE:g},"
     else:
         what = "NaN" if np.isnan(value) else "infinity"
-    return ValueError(f"{name} contains {what} in row {row}, column {column} (counting from 0).")
+    message = f"{name} contains {what} in row {row}, column {column} (counting from 0)."
+    if np.isnan(value) and "/" in name.replace("\\", "/"):  # a file, and not an argument
+        message += (
+            " For missing values, use --missing drop or --missing median (missing= in Python)."
+        )
+    return ValueError(message)
 
 
 def as_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> np.ndarray | None:

@@ -1,56 +1,14 @@
 """Rows that are read only when needed, from any number of shards."""
 
 import copy
-import math
-import tempfile
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpukm.backends import arrays
-from gpukm.datasets.categories import Vocabulary
-
-PIECE_VALUES = 2**22
-
-
-class Piece(NamedTuple):
-    values: np.ndarray
-    ids: Any = None  # a table's ID column, as pyarrow read it
-
-
-class Shard:
-    """One file's rows. A shard that can seek overrides `read`; any other, `pieces`."""
-
-    name: str
-    n: int | None  # None if only reading it all would tell
-    d: int
-    dtype: np.dtype
-    columns: list[str] | None = None
-    can_seek = True
-    vocabularies: Mapping[int, Vocabulary] = {}  # by column, for those that hold categories
-
-    def read(self, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
-        """Write these ranges of rows into `out`, one after another."""
-        raise NotImplementedError
-
-    def pieces(self, size: int) -> Iterator[Piece]:
-        """All rows in order, about `size` at a time."""
-        assert self.n is not None
-        for start in range(0, self.n, size):
-            out = np.empty((min(size, self.n - start), self.d), self.dtype)
-            self.read([(start, start + len(out))], out)
-            yield Piece(out)
-
-
-def read_slices(source: Any, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
-    """`Shard.read` for anything that slices like an array."""
-    place = 0
-    for start, stop in ranges:
-        out[place : place + stop - start] = arrays.as_numpy(source[start:stop])
-        place += stop - start
+from gpukm.datasets.shards import Piece, Shard, Spool, Spooled, piece_rows, read_slices
 
 
 class ArrayShard(Shard):
@@ -63,11 +21,33 @@ class ArrayShard(Shard):
 
 
 class Scaling(NamedTuple):
-    """Each column becomes (value - offset) / scale."""
+    """Prepares columns: it fills gaps, takes logarithms, and gives (value - offset) / scale."""
 
     method: str
     offset: np.ndarray
     scale: np.ndarray
+    fill: np.ndarray | None = None  # what stands in for each column's missing values
+    logged: np.ndarray | None = None  # whether each column becomes sign(x) log(1 + |x|)
+
+    def apply(self, values: Any) -> Any:
+        """Rows in their own units, as the model sees them."""
+        with np.errstate(all="ignore"):  # bad values are reported later, with their rows
+            if self.fill is not None:
+                values = np.where(np.isnan(values), self.fill, values)
+            if self.logged is not None:
+                wide = values.astype(np.float64)
+                values = np.where(self.logged, np.sign(wide) * np.log1p(np.abs(wide)), wide)
+            shifted = values - self.offset
+            shifted /= self.scale
+            return shifted
+
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        """Prepared rows or centres, in the columns' own units."""
+        values = values * self.scale + self.offset
+        if self.logged is not None:
+            logs = values[..., self.logged]
+            values[..., self.logged] = np.sign(logs) * np.expm1(np.abs(logs))
+        return values
 
 
 class Dataset:
@@ -76,16 +56,17 @@ class Dataset:
     Attributes
     ----------
     shape : (rows, columns)
-        For CSV and TSV, asking for it reads the files once.
+        For text files, asking for it reads them once.
     dtype : numpy.dtype
     column_names : list of str or None
+    id_column : str or None
     """
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = list(shards)
         self.scaling: Scaling | None = None
         first = shards[0]
-        self.d, self.column_names = first.d, first.columns
+        self.d, self.column_names, self.id_column = first.d, first.columns, first.id_column
         self.vocabularies = first.vocabularies
         for shard in shards:
             if shard.d != first.d:
@@ -95,97 +76,154 @@ class Dataset:
         dtypes = {shard.dtype for shard in shards}
         widened = (np.float32 if dtype == arrays.BFLOAT16 else dtype for dtype in dtypes)
         self.dtype = first.dtype if len(dtypes) == 1 else np.result_type(*widened)
-        self._seekable = list(shards)  # shared with scaled copies, as are the spool files
+        self._seekable = list(shards)  # shared with scaled copies, as is the spool
+        self._spool: list[Spool] = []
 
     def __repr__(self) -> str:
         columns = f"{self.d:,} {arrays.element_of(self)} columns"
         return f"<Dataset of {len(self.shards):,} file(s), {columns}>"
 
-    def scaled(self, scaling: Scaling) -> "Dataset":
-        other: Any = copy.copy(self)
-        other.scaling, other.dtype = scaling, arrays.center_dtype_for(arrays.element_of(self))
-        return other
-
-    @property
-    def sizes(self) -> list[int]:
-        """Each shard's row count."""
-        return [
-            self._seeking(place).n or 0 if shard.n is None else shard.n
-            for place, shard in enumerate(self.shards)
-        ]
+    def __len__(self) -> int:
+        return self.shape[0]
 
     @property
     def shape(self) -> tuple[int, int]:
         return sum(self.sizes), self.d
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def locate(self, row: int) -> tuple[str, int]:
-        """The file that holds `row`, and the row's number in it."""
-        ends = np.cumsum(self.sizes)
-        place = int(np.searchsorted(ends, row, side="right"))
-        return self.shards[place].name, row - int(ends[place]) + self.sizes[place]
-
-    def pieces(self, size: int | None = None) -> Iterator[tuple[Shard, Piece]]:
-        """All rows in order, straight from the files."""
-        for shard in self.shards:
-            for values, ids in shard.pieces(size or math.ceil(PIECE_VALUES / self.d)):
-                if len(values):
-                    yield shard, Piece(self.finish(values), ids)
-
-    def finish(self, values: np.ndarray) -> np.ndarray:
-        """A shard's values, in the dataset's type and scale."""
-        if self.scaling is None and values.dtype == self.dtype:
-            return values
-        values = arrays.widen_bfloat16(values)
-        if self.scaling is not None:
-            with np.errstate(all="ignore"):  # bad values are reported later, with their rows
-                return ((values - self.scaling.offset) / self.scaling.scale).astype(self.dtype)
-        return values.astype(self.dtype)
-
-    def read(self, ranges: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The rows in these ascending (start, stop) ranges."""
-        if out is None:
-            out = np.empty((int(np.diff(ranges).sum()), self.d), self.dtype)
-        edges, place = np.cumsum([0, *self.sizes]), 0
-        firsts, lasts = (
-            ranges[:, 1].searchsorted(edges[:-1], "right"),
-            ranges[:, 0].searchsorted(edges[1:]),
-        )
-        for number in np.flatnonzero((lasts > firsts) & (np.diff(edges) > 0)).tolist():
-            own = (
-                ranges[firsts[number] : lasts[number]].clip(*edges[number : number + 2])
-                - edges[number]
-            )
-            shard, part = self._seeking(number), out[place : place + int(np.diff(own).sum())]
-            is_direct = self.scaling is None and shard.dtype == self.dtype
-            target = part if is_direct else np.empty(part.shape, shard.dtype)
-            shard.read(own.tolist(), target)
-            if not is_direct:
-                part[:] = self.finish(target)
-            place += len(part)
-        return out
-
-    def take(self, indices: np.ndarray) -> np.ndarray:
-        distinct, places = np.unique(indices, return_inverse=True)
-        return self.read(np.column_stack([distinct, distinct + 1]))[places]
+    @property
+    def sizes(self) -> list[int]:
+        return [
+            self._seeking(index).n or 0 if shard.n is None else shard.n
+            for index, shard in enumerate(self.shards)
+        ]
 
     def load(self) -> np.ndarray:
         """All rows, as one array."""
-        out, place = np.empty(self.shape, self.dtype), 0
+        out, start = np.empty(self.shape, self.dtype), 0
         for shard in self._seekable:
-            for values, _ in shard.pieces(math.ceil(PIECE_VALUES / self.d)):
-                out[place : place + len(values)] = self.finish(values)
-                place += len(values)
+            if self.scaling is None and shard.dtype == self.dtype and shard.n:
+                shard.read_all(out[start : start + shard.n])
+                start += shard.n
+                continue
+            for values, _ in shard.pieces(piece_rows(self.d)):
+                out[start : start + len(values)] = self.finish(values)
+                start += len(values)
         return out
 
-    def _seeking(self, place: int) -> Shard:
+    def take(self, indices: ArrayLike) -> np.ndarray:
+        """The rows with these numbers, in this order."""
+        distinct, order = np.unique(self._checked(indices), return_inverse=True)
+        if not len(distinct):
+            return np.empty((0, self.d), self.dtype)
+        breaks = np.flatnonzero(np.diff(distinct) > 1)  # adjacent rows are read as one range
+        starts, lasts = distinct[np.append(0, breaks + 1)], distinct[np.append(breaks, -1)]
+        return self.read(np.column_stack([starts, lasts + 1]))[order]
+
+    def ids(self, indices: ArrayLike | None = None) -> np.ndarray:
+        """The ID of every row, or of the rows with these numbers.
+
+        IDs from text files are text, so 007 stays 007. With no ID column, they are row numbers.
+        """
+        if self.id_column is None:
+            return np.arange(len(self)) if indices is None else self._checked(indices)
+        if indices is not None:
+            distinct, order = np.unique(self._checked(indices), return_inverse=True)
+        parts, first = [], 0
+        for _, (_, ids) in self.pieces():
+            own, stop = ids, first + len(ids)
+            if indices is not None:
+                own = ids.take(distinct[slice(*distinct.searchsorted([first, stop]))] - first)
+            # As floats, which is how Arrow would give integers with gaps, long IDs would change.
+            parts.append(
+                np.array(own.to_pylist(), object)
+                if own.null_count
+                else own.to_numpy(zero_copy_only=False)
+            )
+            first = stop
+        return np.concatenate(parts) if indices is None else np.concatenate(parts)[order]
+
+    @overload
+    def locate(self, row: int) -> tuple[str, int]: ...
+
+    @overload
+    def locate(self, row: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def locate(self, row: Any) -> tuple[Any, Any]:
+        """The file that holds `row`, and the row's number in it. An array gives two arrays."""
+        rows, edges = self._checked(row), np.cumsum([0, *self.sizes])
+        files = edges.searchsorted(rows, "right") - 1
+        numbers = np.array(rows - edges[files])
+        for index in np.unique(files).tolist():
+            if self.shards[index].n is None:  # only such a shard may have left rows out
+                numbers[files == index] = self.shards[index].rows_in_file(numbers[files == index])
+        names = np.array([shard.name for shard in self.shards], object)[files]
+        return (names, numbers) if rows.ndim else (names, int(numbers))
+
+    def _checked(self, indices: ArrayLike) -> np.ndarray:
+        rows, n = np.asarray(indices), len(self)
+        if rows.dtype == bool and rows.shape == (n,):
+            return np.flatnonzero(rows)
+        if rows.size and rows.dtype.kind not in "iu":
+            raise ValueError(f"row numbers must be integers, not {rows.dtype}.")
+        if (is_outside := (rows < -n) | (rows >= n)).any():
+            raise IndexError(f"there is no row {rows[is_outside][0]}; the dataset has {n:,}.")
+        return np.asarray(rows.astype(np.int64) % max(n, 1))
+
+    def scaled(self, scaling: Scaling) -> "Dataset":
+        other: Any = copy.copy(self)
+        if self.scaling is not None and scaling.fill is None:
+            scaling = scaling._replace(fill=self.scaling.fill)
+        other.scaling, other.dtype = scaling, arrays.center_dtype_for(arrays.element_of(self))
+        return other
+
+    def finish(self, values: np.ndarray) -> np.ndarray:
+        # A shard's values, in the dataset's type and scale.
+        if self.scaling is None and values.dtype == self.dtype:
+            return values
+        values = arrays.widen_bfloat16(values)
+        with np.errstate(over="ignore"):
+            prepared = values if self.scaling is None else self.scaling.apply(values)
+            return prepared.astype(self.dtype, copy=False)
+
+    def pieces(self, size: int | None = None) -> Iterator[tuple[Shard, Piece]]:
+        # All rows in order, with their IDs, straight from the files.
+        for shard in self.shards:
+            for values, ids in shard.pieces(size or piece_rows(self.d), with_ids=True):
+                if len(values):
+                    yield shard, Piece(self.finish(values), ids)
+
+    def blocks(self, size: int | None = None) -> Iterator[np.ndarray]:
+        # All rows in order, from the raw copy if one has been made.
+        for shard in self._seekable:
+            for values, _ in shard.pieces(size or piece_rows(self.d)):
+                if len(values):
+                    yield self.finish(values)
+
+    def read(self, ranges: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        # The rows in these ascending (start, stop) ranges.
+        if out is None:
+            out = np.empty((int(np.diff(ranges).sum()), self.d), self.dtype)
+        edges, filled = np.cumsum([0, *self.sizes]), 0
+        firsts = ranges[:, 1].searchsorted(edges[:-1], "right")
+        lasts = ranges[:, 0].searchsorted(edges[1:])
+        for index in np.flatnonzero((lasts > firsts) & (np.diff(edges) > 0)).tolist():
+            own = ranges[firsts[index] : lasts[index]].clip(*edges[index : index + 2])
+            shard, part = self._seeking(index), out[filled : filled + int(np.diff(own).sum())]
+            target = part if shard.dtype == self.dtype else np.empty(part.shape, shard.dtype)
+            shard.read((own - edges[index]).tolist(), target)
+            if target is not part or self.scaling is not None:
+                for start in range(0, len(part), step := piece_rows(self.d)):
+                    part[start : start + step] = self.finish(target[start : start + step])
+            filled += len(part)
+        return out
+
+    def _seeking(self, index: int) -> Shard:
         """The shard or, if it cannot seek, a raw copy of it in a temporary file."""
-        if not self._seekable[place].can_seek:
-            spool = next((s.spool for s in self._seekable if isinstance(s, _Spooled)), None)
-            self._seekable[place] = _Spooled(self.shards[place], spool or tempfile.TemporaryFile())  # noqa: SIM115
-        return self._seekable[place]
+        if not self._seekable[index].can_seek:
+            if not self._spool:
+                self._spool.append(Spool())
+            self._seekable[index] = Spooled(self.shards[index], self._spool[0])
+        return self._seekable[index]
 
 
 def stored_rows(matrix: Any, indices: np.ndarray) -> Any:
@@ -197,45 +235,3 @@ def stored_rows(matrix: Any, indices: np.ndarray) -> Any:
     if isinstance(matrix, Dataset):
         return arrays.widen_bfloat16(matrix.take(indices))
     return arrays.widen_bfloat16(arrays.gathered(matrix, indices))
-
-
-class RawShard(Shard):
-    """Rows at a known place in a file. Reading, unlike mapping, leaves no pages behind."""
-
-    def __init__(self, path: Path, offset: int, n: int, d: int, dtype: np.dtype) -> None:
-        self.path, self.name, self.offset, self.n, self.d = path, str(path), offset, n, d
-        self.file_dtype, self.dtype = dtype, dtype.newbyteorder("=")
-
-    def read(self, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
-        with self.path.open("rb") as file:
-            self.read_from(file, ranges, out)
-
-    def read_from(self, file: Any, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
-        row_bytes, target, place = self.d * self.dtype.itemsize, out.reshape(-1).view(np.uint8), 0
-        for start, stop in ranges:
-            size = (stop - start) * row_bytes
-            file.seek(self.offset + start * row_bytes)
-            if file.readinto(target[place : place + size]) != size:
-                raise ValueError(f"{self.name} became shorter while it was being read.")
-            place += size
-        if self.file_dtype != self.dtype:
-            out.byteswap(inplace=True)
-
-
-class _Spooled(RawShard):
-    """A dataset's spooled shards share one file, which vanishes when it is closed."""
-
-    def __init__(self, shard: Shard, spool: Any) -> None:
-        offset, n = spool.seek(0, 2), 0
-        for values, _ in shard.pieces(math.ceil(PIECE_VALUES / shard.d)):
-            spool.write(np.ascontiguousarray(values))
-            n += len(values)
-        super().__init__(Path(shard.name), offset, n, shard.d, shard.dtype)
-        self.spool = spool
-
-    def read(self, ranges: Sequence[tuple[int, int]], out: np.ndarray) -> None:
-        with _SPOOL_POSITION:
-            self.read_from(self.spool, ranges, out)
-
-
-_SPOOL_POSITION = threading.Lock()

@@ -10,7 +10,8 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.datasets.blocks import SAMPLE_VALUES, Batch, Work, add_parts
-from gpukm.datasets.dataset import Dataset, Scaling, Shard
+from gpukm.datasets.dataset import Dataset, Scaling
+from gpukm.datasets.shards import Shard
 
 # Each training step is a round trip through the scheduler, so a pass has few.
 BATCHES_PER_PASS = 32
@@ -104,7 +105,7 @@ def _read(
     if shard.can_seek:
         values = own.read(np.array([[start, stop]]))
     else:
-        values = np.concatenate([piece.values for _, piece in own.pieces()])
+        values = np.concatenate(list(own.blocks()))
     return values if values.dtype == dtype else arrays.widen_bfloat16(values).astype(dtype)
 
 

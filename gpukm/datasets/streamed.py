@@ -72,7 +72,7 @@ class Stream:
     def _blocks(self) -> Iterator[tuple[Any, slice]]:
         n, start = self.shape[0], 0
         if self.is_one_pass and not all(shard.can_seek for shard in self.dataset.shards):
-            for _, (values, _) in self.dataset.pieces(self.block_rows):  # not worth a raw copy
+            for values in self.dataset.blocks(self.block_rows):  # not worth a raw copy
                 yield values, slice(start, start + len(values))
                 start += len(values)
             return

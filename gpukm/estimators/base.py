@@ -24,8 +24,16 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _check_columns(self, X: Any, matrix: Any, reset: bool) -> None:
         """Record or compare the columns' number and names. A reset forgets the earlier fit."""
         if reset:
-            for name in ("feature_names_in_", "scaling_", "cluster_radii_", "_numbering"):
+            for name in (
+                "feature_names_in_",
+                "scaling_",
+                "cluster_radii_",
+                "_numbering",
+                "_reading",
+            ):
                 self.__dict__.pop(name, None)
+        if hasattr(X, "columns") and X.shape[1] != matrix.shape[1]:  # one column of vectors
+            X = matrix
         has_names = hasattr(X, "columns") or hasattr(self, "feature_names_in_")
         if isinstance(X, Dataset) and X.column_names:
             expected = list(getattr(self, "feature_names_in_", X.column_names))

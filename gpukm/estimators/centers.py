@@ -32,6 +32,7 @@ SAVED_ATTRIBUTES = ("inertia_", "n_iter_", "n_steps_", "device_")
 # The fields of a `Model` that an estimator keeps as they are, and its names for them.
 PER_CLUSTER = {"masses": "_masses", "radii": "cluster_radii_", "medoids": "medoid_indices_"}
 OPTIONAL = {**PER_CLUSTER, "scaling": "scaling_", "numbering": "_numbering", "mixed": "_mixed"}
+OPTIONAL["reading"] = "_reading"
 
 
 class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
@@ -152,9 +153,9 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         ):
             raise ValueError("the earlier model was fitted on other columns.")
         if theirs.scaling:
-            centers = centers * theirs.scaling.scale + theirs.scaling.offset
+            centers = theirs.scaling.undo(centers)
         if own.scaling:
-            centers = (centers - own.scaling.offset) / own.scaling.scale
+            centers = own.scaling.apply(centers)
         if own.mixed and theirs.mixed:
             codes = Coded(centers, theirs.mixed.categories).recoded(own.mixed.categories)
             return own.mixed.embedded(codes, False)
@@ -223,7 +224,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             raise ValueError("this model scales its columns, which would make sparse rows dense.")
         if arrays.is_dask(matrix):
             dtype = arrays.center_dtype_for(arrays.element_of(matrix))
-            return ((matrix - self.scaling_.offset) / self.scaling_.scale).astype(dtype)
+            return self.scaling_.apply(matrix).astype(dtype)
         return as_dataset(matrix).scaled(self.scaling_)
 
     @contextmanager

@@ -147,7 +147,7 @@ class KPrototypes(CenterEstimator):
         self._require_fit()
         values = self._coded_rows(X).recoded(self._mixed.categories)
         if hasattr(self, "scaling_"):
-            values = (values - self.scaling_.offset) / self.scaling_.scale
+            values = self.scaling_.apply(values)
         return self._mixed.embedded(values)
 
     def __sklearn_tags__(self) -> Any:

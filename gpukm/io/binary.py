@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukm.backends.arrays import BFLOAT16
 from gpukm.datasets.checks import as_matrix
-from gpukm.datasets.dataset import RawShard, Shard, read_slices
+from gpukm.datasets.shards import RawShard, Shard, read_slices
 from gpukm.io.optional import require
 
 BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1"}
@@ -35,7 +35,10 @@ def open_npy(path: Path, key: str | None) -> Shard:
                 "it is shorter than its header says, so it may be truncated"
             ) from error
         if "magic string" in str(error):
-            raise ValueError("it has no .npy header; write it with numpy.save") from error
+            raise ValueError(
+                "it has no .npy header; write it with numpy.save, or give its "
+                "dtype (--dtype) and width (--width)"
+            ) from error
         raise ValueError(str(error)) from error
     dtype = _checked_type(array.shape, array.dtype)
     kind = RawShard if array.flags.c_contiguous else _ColumnMajorShard
@@ -59,6 +62,30 @@ def open_bin(path: Path, key: str | None) -> Shard:
             f"its header gives {n:,} x {d:,}, or {expected:,} bytes, but it has {size:,}; {cause}"
         )
     return RawShard(path, 8, n, d, _checked_type(header, dtype))
+
+
+def has_header(path: Path) -> bool:
+    """Whether the file describes itself. Programs often give a raw array the ending .npy."""
+    if path.suffix.lower() != ".npy":
+        return path.suffix.lower() in {*BIN_TYPES, *VECS_TYPES, ".h5", ".hdf5", ".safetensors"}
+    with path.open("rb") as file:
+        return file.read(6) == np.lib.format.MAGIC_PREFIX
+
+
+def open_raw(path: Path, element: Any, width: int) -> Shard:
+    """Nothing but the values, row by row."""
+    try:
+        dtype = BFLOAT16 if str(element) == "bfloat16" else np.dtype(element)
+    except TypeError:
+        raise ValueError(f"dtype must be a type such as float32, not {element!r}") from None
+    dtype, size = _checked_type((1, width), dtype), path.stat().st_size
+    n, spare = divmod(size, width * dtype.itemsize)
+    if spare:
+        raise ValueError(
+            f"its {size:,} bytes are not whole rows of {width:,} {element} values; it may be "
+            "truncated, or have another type or width"
+        )
+    return RawShard(path, 0, n, width, dtype)
 
 
 class VecsShard(RawShard):
@@ -96,7 +123,7 @@ def _chosen(shapes: dict[str, Sequence[int]], key: str | None) -> str:
     if key is None and len(matrices) == 1:
         return matrices[0]
     if key is None or key.strip("/") not in shapes:
-        wanted = "choose one with key" if key is None else f"none is called {key!r}"
+        wanted = "choose one with key (--key)" if key is None else f"none is called {key!r}"
         raise ValueError(f"it has {len(matrices)} 2D arrays, {matrices[:12]}; {wanted}")
     return key.strip("/")
 

@@ -13,7 +13,7 @@ from gpukm.datasets.parameters import check_outlier_factor
 from gpukm.io.archive import read_archive, write_archive
 from gpukm.kmeans.prediction import Numbering, Predictor
 
-FORMAT = 2
+FORMAT = 3
 ESTIMATORS = ("KMeans", "MiniBatchKMeans", "KMedians", "KMedoids", "KPrototypes")
 PER_CLUSTER = ("masses", "radii", "medoids")
 
@@ -30,6 +30,7 @@ class Model(NamedTuple):
     medoids: np.ndarray | None = None
     numbering: Numbering | None = None
     mixed: Mixed | None = None
+    reading: dict[str, Any] | None = None  # a table's "columns" and "id_column", and "missing"
 
     @property
     def metric(self) -> Metric:
@@ -53,13 +54,20 @@ def write_model(draft: Path, model: Model) -> None:
     }
     fields = {name: getattr(model, name) for name in ("centers", *PER_CLUSTER)}
     if model.scaling is not None:
-        described["scaling"], fields["offset"], fields["scale"] = model.scaling
+        fields |= model.scaling._asdict()
+        described["scaling"] = fields.pop("method")
+    if model.reading is not None:
+        described["reading"] = model.reading
     if model.numbering is not None:
         fields["ids"], fields["precedence"] = model.numbering
     if model.mixed is not None:
         described["categories"], described["gamma"], fields["origin"] = model.mixed
     fields["description"] = json.dumps(described, default=lambda value: value.tolist())
-    write_archive(draft, "model", FORMAT, {n: v for n, v in fields.items() if v is not None})
+    # A model that needs nothing new stays readable where gpukm has not been upgraded.
+    is_new = model.reading or any(fields.get(name) is not None for name in ("fill", "logged"))
+    write_archive(
+        draft, "model", FORMAT if is_new else 2, {n: v for n, v in fields.items() if v is not None}
+    )
 
 
 def read_model(path: Path) -> Model:
@@ -68,7 +76,9 @@ def read_model(path: Path) -> Model:
         described = json.loads(fields["description"])
         described |= {name: fields.get(name) for name in ("centers", *PER_CLUSTER)}
         if method := described.pop("scaling", None):
-            described["scaling"] = Scaling(method, fields["offset"], fields["scale"])
+            described["scaling"] = Scaling(
+                method, fields["offset"], fields["scale"], fields.get("fill"), fields.get("logged")
+            )
         if "ids" in fields:
             described["numbering"] = Numbering(fields["ids"], fields["precedence"])
         if "categories" in described:
@@ -92,7 +102,17 @@ def _checks(model: Model) -> dict[str, Any]:
         "estimator": model.estimator in ESTIMATORS and model.metric in METRICS,
         "column names": model.column_names is None or len(model.column_names) == d,
         "scaling": not scaling
-        or (scaling.offset.shape == scaling.scale.shape == (d,) and scaling.scale.all()),
+        or (
+            all(part is None or part.shape == (d,) for part in scaling[1:])
+            and scaling.scale.all()
+            and (scaling.logged is None or scaling.logged.dtype == bool)
+        ),
+        "record of its table": not model.reading
+        or (
+            all(isinstance(name, str) for name in model.reading.get("columns") or [])
+            and isinstance(model.reading.get("id_column"), str | None)
+            and model.reading.get("missing") in (None, "drop", "median")
+        ),
         **{name: array is None or array.shape == (k,) for name, array in per_cluster.items()},
         "numbering": not numbering
         or (

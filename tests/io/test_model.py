@@ -1,17 +1,15 @@
 """Saved models."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukm
 from gpukm import KMeans, MiniBatchKMeans
+from gpukm.io.model import read_model
 from tests.data import blobs
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.helpers import FIXTURES
 
 
 def test_a_model_from_a_gpu_opens_without_one(emulate, install_cupy, tmp_path):
@@ -57,6 +55,16 @@ def test_format_2_opens():
     assert model.predict(new).tolist() == [2, 1, 1]
 
 
+def test_format_3_opens(tmp_path):
+    gpukm.load(FIXTURES / "model-format-3.npz").save(tmp_path / "again.npz")
+    for path in (FIXTURES / "model-format-3.npz", tmp_path / "again.npz"):
+        model = gpukm.load(path)
+        assert model.scaling_.fill.tolist() == [45.5, 99]
+        labels = model.predict(pd.DataFrame({"age": [20, 70, 20], "spend": [999, 9, np.nan]}))
+        assert_allclose(model.scaling_.undo(model.cluster_centers_)[labels, 0], [20.5, 70.5, 20.5])
+        assert read_model(path).reading["id_column"] == "name"
+
+
 def test_any_damage_is_a_clear_error_or_no_change(tmp_path):
     whole, path = (FIXTURES / "model-format-1.npz").read_bytes(), tmp_path / "model.npz"
     expected, refused = gpukm.load(FIXTURES / "model-format-1.npz").cluster_centers_, 0
@@ -76,9 +84,9 @@ def test_any_damage_is_a_clear_error_or_no_change(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     np.savez(
-        tmp_path / "new.npz", **dict(np.load(FIXTURES / "model-format-1.npz")) | {"gpukm_format": 3}
+        tmp_path / "new.npz", **dict(np.load(FIXTURES / "model-format-1.npz")) | {"gpukm_format": 4}
     )
-    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
+    with pytest.raises(ValueError, match=r"format 4.*upgrade"):
         gpukm.load(tmp_path / "new.npz")
 
 

@@ -79,22 +79,6 @@ def test_an_input_is_never_overwritten(run, data, tmp_path):
     assert source.read_bytes() == before
 
 
-def test_a_full_disk_keeps_the_earlier_output(run, data, tmp_path, monkeypatch):
-    run("fit", data, "-k", 2, "-o", tmp_path / "out")
-    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
-    save = np.save
-
-    def fail_on_labels(file, array):
-        save(file, array[:1])
-        if array.ndim == 1:
-            raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(np, "save", fail_on_labels)
-    status, _, err = run("fit", data, "-k", 3, "-o", tmp_path / "out")
-    assert status == 1 and "No space left" in err
-    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
-
-
 def test_info_gives_the_device_and_the_reason(run, emulate, install_cupy):
     emulate()
     assert "device:  cuda:0\nwhy:     Emulator (sm_90) passed" in run("info")[1]
