@@ -97,7 +97,8 @@ class _Categories:
     """How many rows of each cluster have each category."""
 
     def __init__(self, k: int) -> None:
-        self.k, self.pairs, self.counts = k, np.empty(0, np.int64), np.empty(0)
+        self.k, self.pairs = k, np.empty(0, np.int64)
+        self.counts: np.ndarray = np.empty(0)
 
     def add(self, codes: np.ndarray, labels: np.ndarray) -> None:
         pairs, counts = np.unique(codes.astype(np.int64) * self.k + labels, return_counts=True)
@@ -122,7 +123,8 @@ class _Categories:
 
 def of_table(table: Columns, tally: Tally) -> tuple[Features, np.ndarray]:
     """Outliers are left out. Also returns each cluster's means and commonest categories."""
-    k, first, categories = len(tally.sizes) - 1, 0, {}
+    k, first = len(tally.sizes) - 1, 0
+    categories: dict[int, list[str]] = {}
     totals: list[Any] = []
     for values, categories in table.blocks():
         labels = tally.labels(first, len(values))

@@ -165,7 +165,7 @@ def study_of(estimator: Any, X: Any, profile: Sequence[str] | None) -> Study:
 
 
 def _row_names(X: Any) -> Callable[[np.ndarray], Sequence[Any]]:
-    return (lambda rows: list(X.index[rows])) if hasattr(X, "iloc") else np.ndarray.tolist
+    return lambda rows: list(X.index[rows]) if hasattr(X, "iloc") else rows.tolist()
 
 
 def _study_rows(estimator: Any, X: Any, profile: Sequence[str] | None) -> Study:

@@ -108,7 +108,8 @@ def open_for(saved: Any, source: Path, data: list[str], reading: Reading) -> Ope
         chosen = _in_fitted_order(reading["columns"], saved.column_names)
         # A file with no header, or with its vectors under another name, has its own to offer.
         more |= {"columns": chosen, "usual_columns": recalled.get("columns")}
-        if saved.mixed and len(chosen := chosen or recalled.get("columns") or []) != d:
+        chosen = chosen or recalled.get("columns") or []
+        if saved.mixed and len(chosen) != d:
             raise ValueError(f"{source} has categories, so name its {d} columns with --columns.")
         more["categorical"] = [chosen[i] for i in saved.mixed.categories] if saved.mixed else []
     elif saved.mixed:

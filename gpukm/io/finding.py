@@ -31,7 +31,7 @@ def natural_key(path: object) -> list[str | int]:
 def find_files(paths: Iterable[PathLike], suffixes: Collection[str]) -> list[Source]:
     """The files that `paths` stand for. In a folder, those are the ones with these `suffixes`."""
     files: list[Source] = []
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         found = _remote(given, suffixes) if URL.match(given) else _local(given, suffixes)
         if not found:
             raise ValueError(f"there are no data files in {given}.")

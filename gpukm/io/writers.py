@@ -39,7 +39,9 @@ def dialect_like(table: Any) -> Dialect:
 def array_writer(draft: Path, dtype: Any, row_shape: tuple[int, ...] = ()) -> Iterator[Callable]:
     """Yields a function that appends rows to a .npy file."""
 
-    def write_header(count: int) -> None:  # NumPy pads it so that the count can grow in place
+    count = 0
+
+    def write_header() -> None:  # NumPy pads it so that the count can grow in place
         file.seek(0)
         described = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False}
         np.lib.format.write_array_header_1_0(file, described | {"shape": (count, *row_shape)})
@@ -50,9 +52,9 @@ def array_writer(draft: Path, dtype: Any, row_shape: tuple[int, ...] = ()) -> It
         count += len(rows)
 
     with draft.open("wb") as file:
-        write_header(count := 0)
+        write_header()
         yield append
-        write_header(count)
+        write_header()
 
 
 @contextmanager

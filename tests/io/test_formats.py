@@ -219,7 +219,7 @@ def test_a_folder_skips_no_data_in_silence(tmp_path):
         (tmp_path / name).write_text("a,b\n1,2\n")
     (tmp_path / "2.csv.gz").write_bytes(gzip.compress(b"b;a\n2;1\n"))
     for name in ("README.txt", "notes.txt"):
-        (tmp_path / name).write_text("These are last year's.\n")
+        (tmp_path / name).write_text("These are last year's.\nAsk me.\n")
     for name in ("empty.csv", "empty.parquet", "_SUCCESS"):
         (tmp_path / name).touch()
     with pytest.warns(UserWarning) as said:

@@ -67,7 +67,7 @@ def _is_running(name: str, column: Column, is_first: bool) -> bool:
         return count > 2
     if count >= FEWEST_CONSECUTIVE and ((steps == 1).all() or (steps == -1).all()):
         return True
-    is_dense = int(column.integers.max()) - int(column.integers.min()) < 2 * count
+    is_dense = int(column.integers.max()) - int(column.integers.min()) < 1.5 * count
     in_order, is_even = (steps > 0).all(), (steps == steps[:1]).all()
     return count >= FEWEST_DENSE and bool(
         (is_dense and in_order) or (is_first and (is_dense or is_even))

@@ -26,6 +26,7 @@ class TableShard(Shard):
     """With `like`, an earlier file's shard, it reads the columns of that one, found by name."""
 
     can_seek = False
+    used: list[str]  # the columns that hold the values
 
     def __init__(self, reader: Reader, options: ReadOptions, like: "TableShard | None") -> None:
         self.reader, self.name, self.n = reader, reader.source.name, reader.n

@@ -47,7 +47,7 @@ def _as_utf8(data: bytes) -> bytes:
 
 def lines_of(file: Any, encoding: str | None, first_size: int) -> Iterator[bytes]:
     """Runs of whole lines, each of which ends in a line feed."""
-    reader = io.TextIOWrapper(file, encoding, "replace", newline="") if encoding else file
+    reader: Any = io.TextIOWrapper(file, encoding, "replace", newline="") if encoding else file
     rest, size, is_first, ends_in_cr = b"", first_size, True, False
     while data := reader.read(size):
         data = data.encode() if encoding else data

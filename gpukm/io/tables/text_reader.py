@@ -36,7 +36,7 @@ class TextReader(Reader):
         self.censuses: dict[str, Census] = {}
         self.units: dict[str, str] = {}
         self.counted_whole: set[str] = set()
-        self.head = self._first_rows(1)[0] if self.names else None
+        self.head: Any = self._first_rows(1)[0] if self.names else None
         self.n = 0 if self.head is None else None
 
     def _first_rows(self, count: int) -> tuple[Any, bool]:
