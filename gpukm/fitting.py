@@ -39,6 +39,7 @@ def fit_kmeans(
     callback: Callable[[Pass], Any] | None = None,
     verbose: Any = False,
     locate: Callable[[int], tuple[str, int]] | None = None,
+    keep_checkpoint: bool = False,
 ) -> Outcome:
     """The options are those of `KMeans`. `random_state`, which gave `rng`, marks a checkpoint."""
     if callback is not None and not callable(callback):
@@ -60,6 +61,6 @@ def fit_kmeans(
         if factor:
             result, radii = with_radii(rows, result, factor)
         outcome = Outcome(result, radii, rows.device, rows.placement)
-    if store:
+    if store and not keep_checkpoint:  # a caller with outputs to write removes it after those
         store.remove()
     return outcome

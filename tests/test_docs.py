@@ -1,8 +1,8 @@
 """The examples in the docs run, and the pages keep up with the code."""
 
-import inspect
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 
 import gpukm
 from tests.data import blobs
+from tools import api
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -60,12 +61,24 @@ def test_command_examples(script, run, tmp_path, monkeypatch):
             assert status == 0, (line, errors)
 
 
-@pytest.mark.parametrize("name", gpukm.__all__)
-def test_the_reference_has_every_name_and_parameter(name):
-    (line,) = re.findall(rf"^\| `{name}` \|([^|]*)", PAGES[ROOT / "docs/api.md"], re.M)
-    if name not in ("metrics", "Dataset", "Quantized") and not name.endswith("Error"):
-        parameters = inspect.signature(getattr(gpukm, name)).parameters.keys() - {"device"}
-        assert set(re.findall(r"`(\w+)`", line)) == parameters
+def test_the_reference_is_current():
+    assert PAGES[ROOT / "docs/api.md"] == api.page(), "run python -m tools.api"
+
+
+def test_type_checkers_see_the_names_that_load_lazily():
+    typed = re.findall(r"from (\S+) import (\w+) as", Path(gpukm.__file__).read_text())
+    assert sorted(name for _, name in typed) == sorted(gpukm.__all__)
+    assert all(getattr(import_module(home), name) is getattr(gpukm, name) for home, name in typed)
+
+
+@pytest.mark.slow
+def test_mypy_knows_the_public_names(tmp_path):
+    from mypy.api import run
+
+    code = "import gpukm\nreveal_type(gpukm.KMeans(2).fit([[1]]))\nfrom gpukm import Nonsense"
+    options = ["--config-file", "", "--follow-imports=silent", "--cache-dir", str(tmp_path)]
+    said = run(["-c", code, *options])[0]
+    assert 'KMeans"' in said and 'has no attribute "Nonsense"' in said
 
 
 def test_every_link_leads_somewhere():

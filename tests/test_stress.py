@@ -94,9 +94,10 @@ def test_a_kill_while_writing_leaves_every_file_whole(tmp_path, run, step):
     )
     killed = subprocess.run([sys.executable, "-c", script, *arguments, "3"])
     assert killed.returncode == -signal.SIGKILL
-    assert gpukm.load(tmp_path / "out/model.npz").n_clusters == 2
-    assert np.load(tmp_path / "out/labels.npy").max() == (1 if step == "fsync" else 2)
-    assert run(*arguments, 3)[0] == 0
+    k, out = 2 if step == "fsync" else 3, tmp_path / "out"
+    assert gpukm.load(out / "model.npz").n_clusters == k
+    assert all(len(np.unique(np.load(path), axis=0)) == k for path in out.glob("*.npy"))
+    assert run(*arguments, 3)[0] == 0 and not list(out.glob("*.part"))
 
 
 def test_damaged_files_are_refused_by_name_in_bounded_time_and_memory(tmp_path):

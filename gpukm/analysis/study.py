@@ -169,7 +169,7 @@ def _row_names(X: Any) -> Callable[[np.ndarray], Sequence[Any]]:
 
 
 def _study_rows(estimator: Any, X: Any, profile: Sequence[str] | None) -> Study:
-    model, memory = estimator._model(), as_bytes(estimator.memory_limit)
+    model, memory = estimator.as_model(), as_bytes(estimator.memory_limit)
     d, is_frame = model.centers.shape[1], hasattr(X, "columns") and hasattr(X, "iloc")
     if model.mixed and not isinstance(X, Dataset):
         X = X if is_frame else np.asarray(X, object)

@@ -5,21 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import gpukm
+import gpukm.fitting as fitting
 from gpukm.backends.arrays import center_dtype_for, element_of
 from gpukm.backends.metric import metric_named
 from gpukm.cli.data import on_cluster
 from gpukm.datasets.checks import as_centers
 from gpukm.datasets.dataset import Dataset
-from gpukm.datasets.parameters import check_outlier_factor
-from gpukm.datasets.placement import placed_rows
-from gpukm.io.checkpoint import CheckpointFile
 from gpukm.io.model import Model
-from gpukm.kmeans import fit as algorithms
-from gpukm.kmeans.balance import balanced, check_cap
-from gpukm.kmeans.monitor import Monitor
-from gpukm.kmeans.prediction import with_radii
+from gpukm.kmeans.fit import Settings, shortfall
 
+SETTINGS = ("init", "n_init", "max_iter", "algorithm", "effort")
+RANDOM_STARTS = 10  # as in KMeans
 PLACING = ("memory_limit", "checkpoint", "scheduler")
 OPTIONS = {
     "kmeans": {
@@ -66,57 +62,36 @@ def fit_kmeans(
     """As `KMeans.fit`, without the second that importing scikit-learn takes."""
     parameters = {"algorithm": "auto", "metric": "euclidean", "effort": 1.0, **given}
     memory_limit, checkpoint, scheduler = (parameters.pop(name, None) for name in PLACING)
-    k, metric, seed = (parameters[name] for name in ("n_clusters", "metric", "random_state"))
-    factor = check_outlier_factor(parameters.get("outlier_factor"))
-    if cap := parameters.get("max_cluster_size"):
-        check_cap(cap, len(dataset), k)
-    init = parameters.get("init", "k-means++")
-    if not isinstance(init, str):
-        dtype = center_dtype_for(element_of(dataset))
-        init = as_centers(init, "--init", (k, dataset.d), dtype, metric_named(metric))
-    settings = algorithms.Settings(
-        k,
-        init,
-        **{
-            n: parameters[n]
-            for n in ("max_iter", "algorithm", "effort", "n_init")
-            if n in parameters
-        },
-    )
-    monitor, rng = Monitor(metric_named(metric), progress=progress), np.random.default_rng(seed)
-    with (
-        on_cluster(dataset, scheduler) as matrix,
-        placed_rows(
-            matrix,
-            weights,
-            device,
-            metric,
-            memory_limit,
-            must_stream=bool(checkpoint),
+    k, init, seed = parameters["n_clusters"], parameters.get("init"), parameters["random_state"]
+    chosen = {name: parameters[name] for name in SETTINGS if name in parameters}
+    if isinstance(init, np.ndarray):
+        dtype, metric = center_dtype_for(element_of(dataset)), metric_named(parameters["metric"])
+        chosen["init"] = as_centers(init, "--init", (k, dataset.d), dtype, metric)
+    elif init == "random":
+        chosen.setdefault("n_init", RANDOM_STARTS)
+    with on_cluster(dataset, scheduler) as matrix:
+        fitted, radii, where, placement = fitting.fit_kmeans(
+            matrix, weights, Settings(k, **chosen), np.random.default_rng(seed),
+            random_state=seed, device=device, metric=parameters["metric"],
+            memory_limit=memory_limit, checkpoint=checkpoint, keep_checkpoint=True,
+            max_cluster_size=parameters.get("max_cluster_size"),
+            outlier_factor=parameters.get("outlier_factor"), verbose=progress,
             locate=dataset.locate,
-        ) as rows,
-    ):
-        store = CheckpointFile(checkpoint, rows, settings, seed) if checkpoint else None
-        result = algorithms.fit(rows, settings, rng, monitor, store)
-        result = balanced(rows, result, cap, settings.effort, rng, monitor) if cap else result
-        result, radii = with_radii(rows, result, factor) if factor else (result, None)
-    if message := algorithms.shortfall(result.labels, k, result.found):
+        )  # fmt: skip
+    if message := shortfall(fitted.labels, k, fitted.found):
         warnings.warn(message, stacklevel=1)
-    attributes = {
-        "inertia_": result.inertia,
-        "n_iter_": len(result.history),
-        "device_": rows.device,
-    }
+    attributes = {"inertia_": fitted.inertia, "n_iter_": len(fitted.history), "device_": where}
     columns = dataset.column_names, dataset.scaling
-    saved = Model("KMeans", parameters, result.centers, attributes, *columns, radii=radii)
-    return Outcome(saved, result.labels, rows.placement)
+    saved = Model("KMeans", parameters, fitted.centers, attributes, *columns, radii=radii)
+    return Outcome(saved, fitted.labels, placement)
 
 
 def fit_other(
     method: str, dataset: Dataset, weights: Any, parameters: dict[str, Any], device: str
 ) -> Outcome:
-    estimator = getattr(gpukm, ESTIMATORS[method])(**parameters, device=device).fit(
-        dataset, sample_weight=weights
-    )
-    saved = estimator._model()._replace(parameters=parameters, scaling=dataset.scaling)
+    from gpukm.estimators.loading import CENTER_ESTIMATORS
+
+    estimator = CENTER_ESTIMATORS[ESTIMATORS[method]](**parameters, device=device)
+    estimator.fit(dataset, sample_weight=weights)
+    saved = estimator.as_model()._replace(parameters=parameters, scaling=dataset.scaling)
     return Outcome(saved, estimator.labels_, "resident")

@@ -143,7 +143,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """Another model's centres, as this one's are compared."""
         if not isinstance(other, CenterEstimator):
             raise TypeError("earlier must be a gpukm model; KMeans.from_centers makes one.")
-        own, theirs = self._model(), other._model()
+        own, theirs = self.as_model(), other.as_model()
         centers, names = theirs.centers, (own.column_names, theirs.column_names)
         kinds = [model.mixed and list(model.mixed.categories) for model in (own, theirs)]
         if (
@@ -181,7 +181,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         parameters = {
             n: v for n, v in self.get_params().items() if isinstance(v, plain) and n not in local
         }
-        model = self._model()._replace(parameters=parameters)
+        model = self.as_model()._replace(parameters=parameters)
         check_outputs([Path(path)], [])
         with replacing(Path(path)) as (draft,):
             write_model(draft, model)
@@ -190,8 +190,8 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         if not hasattr(self, "cluster_centers_"):  # scikit-learn's own test is slow
             check_is_fitted(self, "cluster_centers_")
 
-    def _model(self) -> Model:
-        """The fitted state, with only the parameters that labels depend on."""
+    def as_model(self) -> Model:
+        # For gpukm's other layers: the fitted state, with the parameters that labels depend on.
         self._require_fit()
         state, centers = vars(self), np.asarray(self.cluster_centers_)
         return Model(
@@ -204,7 +204,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         )
 
     def _predictor(self) -> Predictor:
-        return self._model().predictor()
+        return self.as_model().predictor()
 
     def _restore(self, model: Model) -> None:
         self.cluster_centers_, self.n_features_in_ = model.centers, model.centers.shape[1]
@@ -254,7 +254,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         # Workers get the centres and no more: labels_ alone may be gigabytes.
         bare = type(self)(device=self.device)
         bare.metric, bare.outlier_factor = self.metric, self.outlier_factor
-        bare._restore(self._model()._replace(column_names=None, scaling=None))
+        bare._restore(self.as_model()._replace(column_names=None, scaling=None))
         if method == "predict":
             return lazily(bare.predict, matrix, None, np.int32)
         dtype = np.result_type(arrays.center_dtype_for(arrays.element_of(matrix)), centers)
