@@ -36,12 +36,13 @@ def test_python_examples(code, tmp_path, monkeypatch):
 
 def write_inputs():
     """The files that the example commands name."""
-    for folder in ("shards", "photos", "sprites"):
+    for folder in ("shards", "corpus", "photos", "sprites"):
         Path(folder).mkdir()
     X = blobs(1100, 4)
     for name in ("embeddings.npy", "shards/0.npy"):
         np.save(name, X)
     pd.DataFrame({"vector": list(X)}).to_parquet("shards/0.parquet")
+    pd.DataFrame({"vector": list(blobs(400, 32, spread=0))}).to_parquet("corpus/0.parquet")
     table = pd.DataFrame({"name": range(200), "age": X[:200, 0], "spend": X[:200, 1], "plan": "a"})
     for name in ("customers.csv", "new_customers.csv"):
         table.to_csv(name, index=False)

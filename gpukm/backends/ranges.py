@@ -22,6 +22,11 @@ class PairTiles(NamedTuple):
     listed: np.ndarray  # row numbers, which may repeat
     bounds: np.ndarray  # shape (tiles, 4): start and stop in `listed`, then among the centres
 
+    @property
+    def area(self) -> int:
+        """How many pairs the tiles cover."""
+        return int(np.diff(self.bounds)[:, ::2].prod(axis=1).sum())
+
     def split(self, most_rows: int, most_centers: int) -> np.ndarray:
         """The bounds of tiles that cover the same pairs, with none empty or larger than this."""
         return _split(_split(self.bounds, 2, most_centers), 0, most_rows)

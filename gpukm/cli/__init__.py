@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gpukm import __version__
-from gpukm.cli import choose_k, demo, fit, info, predict, quantize, report
+from gpukm.cli import choose_k, dedup, demo, fit, info, predict, quantize, report, sample
 from gpukm.cli.output import complain
 from gpukm.errors import DeviceError, describe
 
@@ -21,6 +21,8 @@ for command in (
     predict.predict,
     choose_k.choose_k,
     report.report,
+    dedup.dedup,
+    sample.sample,
     quantize.quantize,
     info.info,
     demo.demo,

@@ -190,13 +190,18 @@ def file_facts(dataset: Any, counts: list[int], dropped: int) -> dict[str, Any]:
     }
 
 
+def file_sizes(dataset: Any) -> list[int]:
+    """Each file's rows, with those that the dataset drops."""
+    sizes = zip(dataset.sizes, dataset.shards, strict=True)
+    return [size + len(getattr(shard, "dropped", ())) for size, shard in sizes]
+
+
 def input_rows(dataset: Any, rows: Any) -> Any:
     """These rows' numbers among all the files' rows, with those that the dataset drops."""
     import numpy as np
 
-    dropped = [len(getattr(shard, "dropped", ())) for shard in dataset.shards]
     files = np.cumsum(dataset.sizes).searchsorted(rows, "right")
-    return np.cumsum([0, *np.add(dataset.sizes, dropped)])[files] + dataset.locate(rows)[1]
+    return np.cumsum([0, *file_sizes(dataset)])[files] + dataset.locate(rows)[1]
 
 
 def say_dropped(count: int) -> None:

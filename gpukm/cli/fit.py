@@ -92,7 +92,7 @@ def fit(
         checkpoint=checkpoint, scheduler=scheduler,
     )  # fmt: skip
     dataset, inputs = options.open_data(
-        data, starts.without_weights(reading, weights), categorical=own.pop("categorical", ())
+        data, starts.without_column(reading, weights), categorical=own.pop("categorical", ())
     )
     files, centers_name = labels.LabelFiles(dataset, per_file, True), labels.centers_name(dataset)
     names = ["centers.npy", *filter(None, [centers_name]), *files.names, "model.npz"]

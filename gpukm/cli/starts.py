@@ -17,41 +17,44 @@ from gpukm.io.sources import Source
 SEEDINGS = ("k-means++", "k-means||", "random")
 
 
-def _is_file(weights: str) -> bool:
-    return Path(weights).is_file() or Source(weights, weights).suffix in (".npy", *TABLE_FORMATS)
+def _is_file(name: str) -> bool:
+    return Path(name).is_file() or Source(name, name).suffix in (".npy", *TABLE_FORMATS)
 
 
-def without_weights(reading: Reading, weights: str | None) -> Reading:
-    """A column of weights is not clustered, unless it is asked for by name."""
-    if weights is None or _is_file(weights) or reading["columns"]:
+def without_column(reading: Reading, name: str | None) -> Reading:
+    """A column of weights or scores is not clustered, unless it is asked for by name."""
+    if name is None or _is_file(name) or reading["columns"]:
         return reading
-    return reading | {"exclude": [*(reading["exclude"] or []), weights]}
+    return reading | {"exclude": [*(reading["exclude"] or []), name]}
 
 
 def read_weights(weights: str, dataset: Dataset) -> np.ndarray | None:
+    values = read_numbers(weights, dataset, "--weights")
+    return as_weights(values, len(dataset), f"--weights {weights}")
+
+
+def read_numbers(name: str, dataset: Dataset, option: str) -> np.ndarray:
     """From a file with one for each row of the input, or from the tables' column of that name."""
     sizes = dataset.sizes  # this finds the dropped rows
     dropped = [getattr(shard, "dropped", np.empty(0, np.int64)) for shard in dataset.shards]
     edges = np.cumsum([0, *np.add(sizes, list(map(len, dropped)))])
-    if _is_file(weights):
-        is_npy = weights.lower().endswith(".npy")
-        values = _npy(Path(weights)) if is_npy else open_dataset(weights).load()
+    if _is_file(name):
+        is_npy = name.lower().endswith(".npy")
+        values = _npy(Path(name)) if is_npy else open_dataset(name).load()
         if values.shape not in ((edges[-1],), (edges[-1], 1)):
-            raise ValueError(
-                f"{weights} has shape {values.shape}, but there are {edges[-1]:,} rows."
-            )
+            raise ValueError(f"{name} has shape {values.shape}, but there are {edges[-1]:,} rows.")
     elif first_table(dataset) is None:
-        raise ValueError(f"--weights must be a file for arrays, and there is no {weights!r}.")
+        raise ValueError(f"{option} must be a file for arrays, and there is no {name!r}.")
     else:
         values, start = np.empty(edges[-1]), 0
         for shard in file_shards(dataset):
-            for own in shard.numbers(weights, PIECE_ROWS):
+            for own in shard.numbers(name, PIECE_ROWS):
                 values[start : start + len(own)] = own
                 start += len(own)
     values = values.ravel()
     if any(map(len, dropped)):
         values = np.delete(values, np.concatenate(list(map(np.add, dropped, edges))))
-    return as_weights(values, len(dataset), f"--weights {weights}")
+    return values
 
 
 def _npy(path: Path) -> np.ndarray:

@@ -61,6 +61,11 @@ class Corpus:
         self.total = int(self.edges[-1])
         if (other := self.parts[-1].shape[1]) != self.d:
             raise ValueError(f"against has {other:,} columns, but X has {self.d:,}.")
+        names = [_column_names(rows) for rows in given.values()]
+        if names[0] and names[-1] and names[0] != names[-1]:
+            raise ValueError(
+                f"against has the columns {names[-1][:12]}, but X has {names[0][:12]}."
+            )
         if self.total > MOST_ROWS:
             raise ValueError(f"there are {self.total:,} rows; the limit is {MOST_ROWS:,}.")
         self.dtype = np.result_type(
@@ -106,6 +111,11 @@ class Corpus:
         part, row = self.parts[which], int(numbers[place] - self.edges[which])
         name, row = part.locate(row) if isinstance(part, Dataset) else (self.names[which], row)
         raise bad_row_error(name, row, rows[place])
+
+
+def _column_names(rows: Any) -> list[str]:
+    names = getattr(rows, "column_names", getattr(rows, "columns", None))
+    return [name.casefold() for name in (() if names is None else names) if isinstance(name, str)]
 
 
 def _as_part(rows: Any, name: str) -> Any:

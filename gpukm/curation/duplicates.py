@@ -10,11 +10,15 @@ from gpukm.backends.select import choose_backend
 from gpukm.curation.corpus import Budget, Corpus
 from gpukm.curation.criterion import DEFAULT_THRESHOLD, Criterion, as_criterion
 from gpukm.curation.greedy import Greedy
-from gpukm.curation.join import Join
+from gpukm.curation.join import Join, OverAllowance
 from gpukm.curation.ordering import row_order
 from gpukm.curation.progress import Progress
 from gpukm.curation.sketch import Sketch
 from gpukm.datasets.placement import as_bytes
+
+# What counting at a stricter level may cost: a multiple of the main search, or multiply-adds.
+EXTRA_SHARE = 2
+UNNOTICED_WORK = 2**37
 
 
 class Duplicates(NamedTuple):
@@ -101,8 +105,11 @@ def deduplicate(
     memory_limit: int | str | None,
     device: str,
     verbose: bool,
-) -> tuple[Duplicates, list[int]]:
-    """The result under the first criterion, which is the loosest, and how many each removes."""
+) -> tuple[Duplicates, list[int | None]]:
+    """The result under the first criterion, which is the loosest, and how many each removes.
+
+    A count is None if it would take far longer than the result did.
+    """
     limit, criterion = as_bytes(memory_limit), criteria[0]
     if against is not None and not (isinstance(order, str) and order == "first"):
         raise ValueError("order has no effect with against, which removes every row that matches.")
@@ -122,18 +129,24 @@ def deduplicate(
         others = np.count_nonzero(in_order >= corpus.n)
         left, right = (in_order, None) if against is None else np.split(in_order, [others])
         join = Join(sketch, backend, budget, rng)
-        result, matches, counts = None, None, []
-        for own in criteria:
-            greedy = Greedy(join, own, ranks)
-            if matches is None:
-                progress.begin(f"comparing at {own.level:g}")
-                matches = greedy.settle(left, right, progress)
-            else:
-                greedy.apply(matches)
-            counts.append(corpus.total - int(np.count_nonzero(greedy.keep)))
-            if result is None:
-                result = Duplicates(greedy.keep[: corpus.n], greedy.duplicate_of, greedy.values)
-    assert result is not None
+        greedy = Greedy(join, criterion, ranks)
+        progress.begin("comparing")
+        matches = greedy.settle(left, right, progress)
+        result = Duplicates(greedy.keep[: corpus.n], greedy.duplicate_of, greedy.values)
+        counts: list[int | None] = [greedy.removed]
+        # A crowd that is quick to remove may be slow to tell apart, and only a count is at stake.
+        allowance = max(EXTRA_SHARE * join.work, UNNOTICED_WORK)
+        for stricter in criteria[1:]:
+            greedy, join.allowance = Greedy(join, stricter, ranks), join.work + allowance
+            try:
+                if matches is None:
+                    progress.begin(f"counting at {stricter.level:g}")
+                    matches = greedy.settle(left, right, progress)
+                else:
+                    greedy.apply(matches)
+                counts.append(greedy.removed)
+            except OverAllowance:
+                counts.append(None)
     if against is not None:
         result.duplicate_of[~result.keep] -= corpus.n
     return result, counts

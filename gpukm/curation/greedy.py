@@ -13,6 +13,7 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.numpy.threads import map_tiles
+from gpukm.curation.axes import RECHECK_COST
 from gpukm.curation.criterion import Criterion
 from gpukm.curation.join import Join
 from gpukm.curation.progress import Progress
@@ -39,6 +40,10 @@ class Greedy:
         self.keep = np.ones(self.corpus.total, bool)
         self.duplicate_of = np.full(self.corpus.n, -1)
         self.values = np.full(self.corpus.n, np.nan)
+
+    @property
+    def removed(self) -> int:
+        return len(self.keep) - int(np.count_nonzero(self.keep))
 
     def settle(self, left: np.ndarray, right: np.ndarray | None, bar: Progress) -> Matches | None:
         """Settle the rows of `left` or, if it is given, let them remove rows of `right`.
@@ -88,6 +93,7 @@ class Greedy:
     def _matches(self, first: np.ndarray, second: np.ndarray) -> Matches:
         """Measure candidate pairs at full width."""
         values, d = np.empty(len(first)), self.corpus.d
+        self.join.charge(len(first) * RECHECK_COST * d)
         step = max(1, self.join.budget.piece_values // d)
         for part in (slice(start, start + step) for start in range(0, len(first), step)):
             sides = self.corpus.gather(first[part]), self.corpus.gather(second[part])

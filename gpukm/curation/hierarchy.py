@@ -20,6 +20,10 @@ from gpukm.kmeans.fit import Settings, fit
 from gpukm.kmeans.monitor import Monitor
 
 DEFAULT_RESAMPLES = 10
+# For the usual levels. A rare topic needs a leaf of its own, so leaves are small.
+LEAF_ROWS = 32
+MOST_LEAVES = 10_000
+CHILDREN = 5
 
 
 class Hierarchy(NamedTuple):
@@ -40,11 +44,19 @@ class Hierarchy(NamedTuple):
             paths.append(parents[paths[-1]])
         return np.column_stack(paths)[leaves]
 
-    def quotas(self, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """How many of `count` rows each leaf gives, if the leaves have these `sizes`."""
+    def top_sizes(self, leaves: np.ndarray) -> np.ndarray:
+        """How many of the rows are in each cluster of the last level."""
+        return self._all_sizes(np.bincount(leaves, minlength=len(self.centers[0])))[-1]
+
+    def _all_sizes(self, sizes: np.ndarray) -> list[np.ndarray]:
         all_sizes = [sizes]
         for parents, centers in zip(self.parents, self.centers[1:], strict=True):
             all_sizes.append(np.bincount(parents, all_sizes[-1], len(centers)).astype(np.int64))
+        return all_sizes
+
+    def _quotas(self, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """How many of `count` rows each leaf gives, if the leaves have these `sizes`."""
+        all_sizes = self._all_sizes(sizes)
         quotas, root = np.array([count]), np.zeros(len(self.centers[-1]), np.int32)
         for own, parents in zip(all_sizes[::-1], [root, *self.parents[::-1]], strict=True):
             quotas = _shared_out(quotas, own, parents, rng)
@@ -54,13 +66,19 @@ class Hierarchy(NamedTuple):
         """The ascending numbers of `count` distinct rows."""
         check_sample_size(count, len(leaves))
         sizes = np.bincount(leaves, minlength=len(self.centers[0]))
-        quotas = self.quotas(sizes, int(count), rng)
+        quotas = self._quotas(sizes, int(count), rng)
         return _first_of_each(leaves, rng.permutation(len(leaves)), quotas)
 
 
 def check_sample_size(count: Any, n: int) -> None:
     if check_count("n", count) > n:
         raise ValueError(f"cannot draw {count:,} distinct rows from {n:,}.")
+
+
+def usual_levels(n: int) -> tuple[int, ...]:
+    """Up to three levels for `n` rows."""
+    leaves = max(1, min(n // LEAF_ROWS, MOST_LEAVES))
+    return leaves, *(k for k in (leaves // CHILDREN, leaves // CHILDREN**2) if k >= CHILDREN)
 
 
 def as_levels(levels: Any, n: int) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from gpukm.datasets.passes import distances_to
 Pairs = tuple[np.ndarray, np.ndarray]
 
 FEW_PAIRS = 2**20  # are quicker to compare than to rule out
+SEARCH_WORK = 2**25  # the multiply-adds that take as long as setting up a search
 
 
 class _Side(NamedTuple):
@@ -28,11 +29,22 @@ class _Side(NamedTuple):
     offsets: np.ndarray
 
 
-class Join(NamedTuple):
-    sketch: Sketch
-    backend: Backend
-    budget: Budget
-    rng: np.random.Generator
+class OverAllowance(Exception):
+    """A search would take more work than it was allowed."""
+
+
+class Join:
+    def __init__(
+        self, sketch: Sketch, backend: Backend, budget: Budget, rng: np.random.Generator
+    ) -> None:
+        self.sketch, self.backend, self.budget, self.rng = sketch, backend, budget, rng
+        self.work = 0  # so far, in multiply-adds
+        self.allowance = math.inf
+
+    def charge(self, work: int) -> None:
+        self.work += work
+        if self.work > self.allowance:
+            raise OverAllowance
 
     def pairs(
         self, left: np.ndarray, right: np.ndarray | None, reach: float, most: int, bar: Progress
@@ -43,6 +55,7 @@ class Join(NamedTuple):
         """
         sets = [np.sort(left)] if right is None else [np.sort(left), np.sort(right)]
         area = len(sets[0]) * len(sets[-1])
+        self.charge(SEARCH_WORK)
         if area > 8 * most and self._seems_crowded(sets, reach, most):
             return None
         k = cells.cell_count(len(sets[0]), len(sets[-1]), self.budget.block_bytes // 2)
@@ -139,6 +152,7 @@ class Join(NamedTuple):
                     middle = (part.start + part.stop) // 2
                     waiting += [slice(middle, part.stop), slice(part.start, middle)]
                     continue
+                self.charge(tiles.area * width)
                 rows = self._load(guests.numbers[part], width)
                 found = rows.range_search(centers, reach, most + rows.n, tiles)
                 yield found and (guests.numbers[part][found[0]], members[found[1]])

@@ -35,13 +35,10 @@ class Sketch:
         self._origin: np.ndarray | None = None
         radius, longest = criterion.radius(corpus.d), 1.0
         if count := min(sample_rows(corpus.total, corpus.d), 2 * budget.piece_values // corpus.d):
-            sample = corpus.sample(count, rng)
-            if self.is_unit:
-                sample = in_safe_range(sample)
-                sample /= np.sqrt(np.vecdot(sample, sample)).clip(1e-300)[:, None]
+            sample = self._as_seen(corpus.sample(count, rng))
             self._axes = choose_axes(sample, radius, rng)
             if self._axes is not None and not self.is_unit:
-                self._origin = sample.mean(axis=0)
+                self._origin = sample.mean(axis=0).astype(corpus.dtype)
                 longest = 4 * float(np.linalg.norm(sample - self._origin, axis=1).max())
         is_narrow = self._error(np.float32, longest) <= TOLERANCE * radius and longest < 2.0**28
         self._fill(np.dtype(np.float32 if is_narrow else np.float64), budget, progress)
@@ -60,6 +57,13 @@ class Sketch:
 
     def close(self) -> None:
         self._store.close()
+
+    def _as_seen(self, rows: np.ndarray) -> np.ndarray:
+        if not self.is_unit:
+            return rows.astype(np.float64, copy=False)
+        rows = in_safe_range(rows)
+        rows /= np.sqrt(np.vecdot(rows, rows)).clip(1e-300)[:, None]
+        return rows
 
     def _error(self, dtype: type | np.dtype, longest: float) -> float:
         """The farthest that rounding can move the sketch of a row of this length."""
@@ -91,7 +95,9 @@ class Sketch:
     ) -> float:
         """Returns the length of the longest vector that was projected."""
         rows, numbers = rows[tile], range(first + tile.start, first + tile.stop)
-        values = rows if self._origin is None else rows - self._origin
+        values = rows
+        if self._origin is not None:
+            values = np.subtract(rows, self._origin, dtype=np.result_type(self._origin, self.dtype))
         values = values.astype(self.dtype, order="C", copy=False)
         squares = np.vecdot(values, values)
         if not SAFE_SQUARES[0] < squares.min() <= squares.max() < SAFE_SQUARES[1]:

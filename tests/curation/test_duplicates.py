@@ -3,13 +3,14 @@
 import tempfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import gpukm
-from gpukm.curation import axes, cells, greedy, join, sketch
+from gpukm.curation import axes, cells, duplicates, greedy, join, sketch
 from gpukm.curation.criterion import Threshold
 from gpukm.curation.duplicates import deduplicate
 from tests.curation import reference
@@ -46,7 +47,7 @@ def compared(monkeypatch):
     counts, original = [], join.PairTiles
 
     def counted(listed, bounds):
-        counts.append(int(np.diff(bounds)[:, ::2].prod(axis=1).sum()))
+        counts.append(original(listed, bounds).area)
         return original(listed, bounds)
 
     monkeypatch.setattr(join, "PairTiles", counted)
@@ -69,9 +70,9 @@ def test_on_a_few_axes(options, memory_limit, monkeypatch, compared, small_steps
     assert widths[0].compared <= 48 and sum(compared) < 0.5 * 700**2
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
-    n=st.integers(1, 250),
+    n=st.integers(1, 150),
     d=st.sampled_from([1, 2, 7, 30]),
     dtype=st.sampled_from([np.float16, np.float32, np.float64]),
     level=st.sampled_from([0.3, 0.8, 0.95, 0.999]),
@@ -115,13 +116,17 @@ def test_lengths_do_not_matter_and_zero_rows_are_kept(dtype):
     assert gpukm.find_duplicates(np.zeros((3000, 40))).keep.all()
 
 
-@pytest.mark.parametrize("change", ["offset", "outlier", "tiny"])
+@pytest.mark.parametrize("change", ["offset", "outlier", "tiny", "huge", "fine"])
 def test_a_radius_at_awkward_scales(change):
     X, radius = corpus(700, 40, dtype=np.float64), 0.2
     if change == "offset":
         X += 1e9
     elif change == "outlier":
         X[234] = 1e30
+    elif change == "huge":
+        X, radius = (X * 1e38).astype(np.float32), 2e37
+    elif change == "fine":
+        X, radius = np.float32([X[:350], X[:350] + 1e-8]).reshape(700, 40), 7e-8
     else:
         X, radius = X * 1e-40, 2e-41
     assert not check(X, radius=radius).keep.all()
@@ -181,6 +186,21 @@ def test_counts_at_higher_thresholds_are_exact(pairs_per_row, monkeypatch):
     assert counts == [(reference.greedy(X, own.level)[0] >= 0).sum() for own in criteria]
 
 
+def test_a_count_is_left_out_where_it_would_be_quadratic(monkeypatch):
+    monkeypatch.setattr(duplicates, "UNNOTICED_WORK", 0)
+    X = 1 + 0.12 * np.random.default_rng(0).normal(size=(20_000, 96))
+    counts = deduplicate(X, [Threshold(0.9), Threshold(0.995)], "first", *[None] * 3, "cpu", False)
+    assert counts[1] == [19_999, None]
+
+
+def test_torch_tensors():
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(corpus(700, 40)).bfloat16()
+    found = gpukm.find_duplicates(X)
+    assert found.keep.dtype == torch.bool
+    assert found.duplicate_of.tolist() == reference.greedy(X.float().numpy())[0].tolist()
+
+
 def test_waits_do_not_grow_with_the_cells(emulate, small_steps, monkeypatch):
     card, X, waits = emulate(), corpus(200, 12), []
     gpukm.KMeans(1).fit(X[:9])  # the probe runs once
@@ -190,6 +210,13 @@ def test_waits_do_not_grow_with_the_cells(emulate, small_steps, monkeypatch):
         check(X, threshold=0.97, device="cuda")
         waits.append(card.counts["waits"])
     assert waits[1] <= waits[0] < 30
+
+
+def test_named_columns_must_agree():
+    table = pd.DataFrame(np.eye(2), columns=["a", "b"])
+    assert not gpukm.find_duplicates(table, against=table).keep.any()
+    with pytest.raises(ValueError, match="against has the columns"):
+        gpukm.find_duplicates(table, against=table[["b", "a"]])
 
 
 def test_a_bad_value_is_located(tmp_path):

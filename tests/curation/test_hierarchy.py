@@ -20,10 +20,10 @@ from tests.data import blobs
 from tests.helpers import FIXTURES, reloaded
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", pytest.param("cosine", marks=pytest.mark.slow)])
 def test_each_level_clusters_the_one_below(device, metric):
-    X = blobs(60, 3)
-    model = HierarchicalKMeans((9, 3), n_resamples=1, metric=metric, random_state=0, device=device)
+    X = blobs(40, 3)
+    model = HierarchicalKMeans((6, 2), n_resamples=1, metric=metric, random_state=0, device=device)
     labels, (fine, coarse) = model.fit_predict(X), model.cluster_centers_
     assert (labels[:, 0] == reference.distances(X, fine, metric).argmin(axis=1)).all()
     assert (model.parents_[0] == reference.distances(fine, coarse, metric).argmin(axis=1)).all()

@@ -88,7 +88,7 @@ def range_search(
     output = {"most": most, "found": found, "pairs": pairs}
     if only is None:
         _list_pairs(matrix, centers, direct, reaches, output)
-    elif (np.diff(only.bounds)[:, ::2] > 0).all(axis=1).any():
+    elif only.area:
         _list_tile_pairs(matrix, centers, direct, only, {**output, "reach": reaches})
     count = int(found.get()[0])
     return None if count > most else np.divmod(np.sort(pairs[:count].get()), len(centers))

@@ -76,7 +76,7 @@ def _ranked(
 ) -> Found | None:
     """The answer for a tile of rows, or None if a finer scorer should try.
 
-    The centres are partitioned into buckets. No neighbour is beyond the `wanted`-th best group's best.
+    The centres are split into groups. No neighbour is beyond the `wanted`-th best group's best.
     """
     rows, k, count = scorer.pack(tiles.read(index)), len(centers), len(index)
     groups = min(k, max(4 * wanted, 64))
