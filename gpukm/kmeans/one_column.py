@@ -14,15 +14,14 @@ from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.protocol import Block, Rows
 from gpukm.kmeans.histogram import Histogram, binned, bins_for
 from gpukm.kmeans.partition import optimal_cuts, runs_between
-from gpukm.kmeans.short_partition import short_cuts
+from gpukm.kmeans.penalized import FEWEST_PROBLEMS, penalized_cuts
 
 Sorted = tuple[np.ndarray, np.ndarray | None]
+Problems = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, weights, and where each ends
 
-# Values in one tile of problems: short ones share a table that should stay in cache.
-SHORT_TILE = 2**15
-TILE = 2**17
-LONGEST_SHORT = 384
-FEWEST_SHORT = 8
+TILE = 2**17  # values
+SHARED_VALUES = 2**15  # enough to repay a second thread
+LONGEST_PENALIZED = 64  # values to a cluster
 # Up to this many values stay sorted between passes; more are sorted again in each.
 HELD_VALUES = 2**22
 # Shares of the inertia below which a step's saving ends the descent.
@@ -51,10 +50,10 @@ def optimal_centers(values: np.ndarray, weights: np.ndarray | None, k: int) -> n
         ends = np.cumsum([0, *(len(line[0]) for line in lines)])
         return _centers(means, totals, ends, k, BINNED_TOLERANCE)
 
-    size = (SHORT_TILE if n <= LONGEST_SHORT else TILE) // min(n, bins_for(k))
+    size = TILE // min(n, bins_for(k))
     if weights is not None:
         size = min(size, HELD_VALUES // n)
-    if count * n >= SHORT_TILE:
+    if count * n >= SHARED_VALUES:
         size = min(size, -(-count // 2))
     with CORES.borrow():
         return np.concatenate(map_tiles(solve, count, size))
@@ -89,10 +88,8 @@ def _sorted(values: np.ndarray, weights: np.ndarray | None) -> Sorted:
     return values.take(order).astype(np.float64, copy=False), weights.take(order)
 
 
-def _distinct(
-    values: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each problem's distinct values of positive weight, their weights, and where each ends."""
+def _distinct(values: np.ndarray, weights: np.ndarray | None) -> Problems:
+    """Each problem's distinct values of positive weight, in rising order."""
     values, weights = _sorted(values, weights)
     ends = np.arange(0, values.size + 1, values.shape[1])
     values, weights = values.ravel(), np.ones(values.size) if weights is None else weights.ravel()
@@ -106,6 +103,16 @@ def _distinct(
     return values[firsts], weights[weights > 0], firsts.searchsorted(ends)
 
 
+def _chosen(
+    values: np.ndarray, weights: np.ndarray, ends: np.ndarray, mask: np.ndarray
+) -> Problems:
+    if mask.all():
+        return values, weights, ends
+    sizes = np.diff(ends)
+    is_kept = mask.repeat(sizes)
+    return values[is_kept], weights[is_kept], np.append(0, np.cumsum(sizes[mask]))
+
+
 def _centers(
     values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int, tolerance: float
 ) -> np.ndarray:
@@ -113,17 +120,19 @@ def _centers(
     centers = values.take(np.minimum(ends[:-1, None] + np.arange(k), ends[1:, None] - 1))
     if not (is_open := sizes > k).any():
         return centers
-    if not is_open.all():
-        values, weights = values[is_open.repeat(sizes)], weights[is_open.repeat(sizes)]
-        sizes = sizes[is_open]
-        ends = np.append(0, np.cumsum(sizes))
+    values, weights, ends = _chosen(values, weights, ends, is_open)
+    sizes = sizes[is_open]
     # A power of two changes no digit, and keeps the squares of tiny values from underflowing.
     exponents = np.frexp(np.maximum(-values[ends[:-1]], values[ends[1:] - 1]))[1].clip(-1000)
     values = values * np.ldexp(1.0, -exponents).repeat(sizes)
-    if k > 2 and len(sizes) >= FEWEST_SHORT and sizes.max() <= LONGEST_SHORT:
-        cuts = short_cuts(values, weights, ends, k)
-    else:
-        cuts = optimal_cuts(values, weights, ends, k, tolerance)
+    cuts, is_solved = np.empty((k + 1, len(sizes)), np.intp), np.zeros(len(sizes), bool)
+    if k > 2 and len(sizes) >= FEWEST_PROBLEMS and sizes.max() <= LONGEST_PENALIZED * k:
+        cuts, is_solved = penalized_cuts(values, weights, ends, k)
+    if not is_solved.all():
+        rest = _chosen(values, weights, ends, ~is_solved)
+        cuts[:, ~is_solved] = optimal_cuts(*rest, k, tolerance) + (
+            ends[:-1][~is_solved] - rest[2][:-1]
+        )
     lows, highs = (
         values.take(own.clip(cuts[0], cuts[-1] - 1)) for own in (cuts[:-1], cuts[1:] - 1)
     )

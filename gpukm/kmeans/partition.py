@@ -194,7 +194,7 @@ def _step(
     return moved, 1 - lowest / np.maximum(inertias.sum(axis=0), np.finfo(np.float64).tiny)
 
 
-def guessed_cuts(values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int) -> np.ndarray:
+def _guess(values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int) -> np.ndarray:
     """Cuts that follow the cube root of the density, as the best do for many values (Panter and
     Dite, 1951). No gap, however wide, can use more than one."""
     firsts, sizes = ends[:-1], np.diff(ends)
@@ -224,7 +224,7 @@ def optimal_cuts(
         for count in range(1, k):
             cuts = _step(values, weights, cuts, range(count))[0]
         return cuts
-    cuts = guessed_cuts(values, weights, ends, k)
+    cuts = _guess(values, weights, ends, k)
     for windows in range(1, k), range(k - 1):
         active = np.arange(cuts.shape[1])
         while len(active):

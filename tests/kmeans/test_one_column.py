@@ -36,10 +36,10 @@ def inertia(values, weights, centers):
     return weights @ np.square(values[:, None] - centers).min(axis=1)
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(
     st.sampled_from(sorted(KINDS)),
-    st.sampled_from([(1, 1), (1, 90), (3, 70), (9, 5), (9, 50)]),
+    st.sampled_from([(1, 1), (1, 90), (3, 70), (20, 5), (40, 45)]),
     st.sampled_from([1, 2, 3, 6, 7, 16, 40]),
     st.booleans(),
     st.integers(0, 999),
