@@ -10,7 +10,9 @@ from typing import Self
 
 import numpy as np
 
-BINS_PER_CLUSTER = 128
+from gpukm.kmeans.partition import guessed_cuts, runs_between
+
+BINS_PER_CLUSTER = 96
 LEAST_BINS = 4096
 # Splitting ends when no bin is this many times too wide, or there are this many times too many.
 SLACK = 2
@@ -67,6 +69,21 @@ def bins_for(k: int) -> int:
     return max(LEAST_BINS, BINS_PER_CLUSTER * k)
 
 
+def _cluster_demand(means: np.ndarray, weights: np.ndarray, k: int) -> float:
+    """The cube root of a lower bound on the mean inertia of the best clusters.
+
+    Of any 2 k runs, k clusters leave at least k whole. The least k of them bound the inertia from
+    below, and on smooth data come to an eighth of it.
+    """
+    if len(means) <= 2 * k:
+        return 0.0
+    scale, heaviest = np.abs(means).max(), weights.max()
+    means, weights = means / scale, weights / heaviest
+    cuts = guessed_cuts(means, weights, np.array([0, len(means)]), 2 * k)
+    least = np.sort(runs_between(means, weights, cuts).inertias)[:k].mean()
+    return float(np.cbrt(least) * np.cbrt(heaviest) * np.cbrt(scale) ** 2)
+
+
 def binned(count: Callable[[np.ndarray], Histogram], k: int) -> tuple[np.ndarray, np.ndarray]:
     """The bins' means and weights. `count` makes a pass over the values, given the inner edges."""
     edges, wanted = np.empty(0), bins_for(k)
@@ -77,7 +94,8 @@ def binned(count: Callable[[np.ndarray], Histogram], k: int) -> tuple[np.ndarray
         demand = np.cbrt(bins.weights[used]) * np.cbrt(bins.deviations[used]) ** 2 * (highs > lows)
         if not demand.any() or len(used) > SURPLUS * wanted:
             break
-        demand *= wanted / demand.sum()
+        fine_enough = _cluster_demand(bins.means[used], bins.weights[used], k) * k / wanted
+        demand /= max(demand.sum() / wanted, fine_enough)
         if demand.max() <= SLACK:
             break
         parts = np.maximum(np.rint(demand), 1).astype(np.intp)

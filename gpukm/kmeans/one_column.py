@@ -19,9 +19,9 @@ from gpukm.kmeans.penalized import FEWEST_PROBLEMS, penalized_cuts
 Sorted = tuple[np.ndarray, np.ndarray | None]
 Problems = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, weights, and where each ends
 
-TILE = 2**17  # values
-SHARED_VALUES = 2**15  # enough to repay a second thread
-LONGEST_PENALIZED = 64  # values to a cluster
+TILE = 2**17  # values, enough to repay a thread
+SOLVED_TILE = 2**19  # each NumPy call of a solver covers only a part of its tile
+LONGEST_PENALIZED = 32  # values to a cluster
 # Up to this many values stay sorted between passes; more are sorted again in each.
 HELD_VALUES = 2**22
 # Shares of the inertia below which a step's saving ends the descent.
@@ -50,10 +50,10 @@ def optimal_centers(values: np.ndarray, weights: np.ndarray | None, k: int) -> n
         ends = np.cumsum([0, *(len(line[0]) for line in lines)])
         return _centers(means, totals, ends, k, BINNED_TOLERANCE)
 
-    size = TILE // min(n, bins_for(k))
+    size = SOLVED_TILE // min(n, bins_for(k))
     if weights is not None:
         size = min(size, HELD_VALUES // n)
-    if count * n >= SHARED_VALUES:
+    if count * n > 2 * TILE:
         size = min(size, -(-count // 2))
     with CORES.borrow():
         return np.concatenate(map_tiles(solve, count, size))

@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 EPSILON = float(np.finfo(np.float64).eps)
-# Growing a partition takes k - 1 steps, and descent from a guess takes at least four.
-MOST_GROWN = 6
+# Growing a partition takes k - 1 steps, and descent from a guess takes about three.
+MOST_GROWN = 4
+# With this many clusters a guess is many steps off, so they are first taken on a few runs each.
+LEAST_COARSENED = 512
+COARSE_RUNS = 12
 # A layer of one problem is searched whole up to this many pairs, which saves NumPy calls.
 DENSE_PAIRS = 2**16
 # Otherwise each level of the search takes enough rows to make about this many.
 LEVEL_PAIRS = 2**13
-LEAST_RADIX = 4
-# Below this mean length of a group, `ufunc.at` is quicker than `reduceat`.
-SHORT_GROUP = 10
+LEAST_RADIX = 5
 
 
 class Runs(NamedTuple):
@@ -39,7 +40,7 @@ def runs_between(values: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> R
     """`cuts` has shape (runs + 1, problems) and indexes `values`. Runs are in that order."""
     firsts, sizes = cuts[:-1].ravel(), np.diff(cuts, axis=0).ravel() + 1
     starts = np.cumsum(sizes) - sizes
-    run = np.arange(len(sizes)).repeat(sizes)
+    run = np.arange(len(sizes)).repeat(sizes)  # `take` lets other threads run; `repeat` does not
     index = np.arange(len(run)) + (firsts - starts - 1).take(run)
     shares, deviations = weights.take(index), values.take(index)
     shares[starts] = 0
@@ -139,13 +140,7 @@ def _monotone_layer(
         keys = costs.view(np.int64)
         keys &= ~mask
         keys |= columns - origins.take(group)
-        if len(group) < SHORT_GROUP * len(counts):
-            found = keys.take(starts, axis=1)
-            for lowest, line in zip(found, keys, strict=True):
-                np.minimum.at(lowest, group, line)
-        else:
-            found = np.minimum.reduceat(keys, starts, axis=1)
-        best[rows - base] = found
+        best[rows - base] = found = np.minimum.reduceat(keys, starts, axis=1)
         if level:
             bounds = np.vstack([lows, (found & mask) + origins, highs]).ravel()
             firsts = first_rows + steps * stride
@@ -194,21 +189,36 @@ def _step(
     return moved, 1 - lowest / np.maximum(inertias.sum(axis=0), np.finfo(np.float64).tiny)
 
 
-def _guess(values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int) -> np.ndarray:
+def guessed_cuts(
+    values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int, shift: float = 0
+) -> np.ndarray:
     """Cuts that follow the cube root of the density, as the best do for many values (Panter and
-    Dite, 1951). No gap, however wide, can use more than one."""
+    Dite, 1951), less `shift` of a cluster. No gap, however wide, can use more than one."""
     firsts, sizes = ends[:-1], np.diff(ends)
     demand = np.cbrt(np.square(np.diff(values, prepend=0)) * (weights + np.roll(weights, 1)))
-    demand += np.finfo(np.float64).tiny
+    demand += 1e-150
     demand[firsts] = 0
-    for _ in range(32):
-        demand *= (k / np.add.reduceat(demand, firsts)).repeat(sizes)
-        if demand.max() < 1.05:
+    is_full = np.zeros(len(values), bool)
+    while True:
+        left = k - np.add.reduceat(is_full, firsts)
+        shares = demand * (left / np.add.reduceat(demand, firsts).clip(1e-150)).repeat(sizes)
+        if not (is_over := shares > 1).any():
             break
-        np.minimum(demand, 1, out=demand)
-    cuts = np.cumsum(demand).searchsorted(np.arange(k + 1)[:, None] + k * np.arange(len(sizes)))
+        is_full |= is_over
+        demand[is_over] = 0
+    quantiles = np.arange(k + 1)[:, None] - shift + k * np.arange(len(sizes))
+    cuts = np.cumsum(shares + is_full).searchsorted(quantiles).clip(firsts, ends[1:])
     cuts[0], cuts[-1] = firsts, ends[1:]
     return cuts
+
+
+def _start(values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int) -> np.ndarray:
+    if k < LEAST_COARSENED or np.diff(ends).min() < 4 * COARSE_RUNS * k:
+        # From a little too low, one step up usually ends at the optimum, with none needed down.
+        return guessed_cuts(values, weights, ends, k, 0.5)
+    edges = np.unique(guessed_cuts(values, weights, ends, COARSE_RUNS * k))
+    runs = runs_between(values, weights, edges[:, None])
+    return edges[optimal_cuts(runs.means, runs.weights, edges.searchsorted(ends), k, 0)]
 
 
 def optimal_cuts(
@@ -224,7 +234,7 @@ def optimal_cuts(
         for count in range(1, k):
             cuts = _step(values, weights, cuts, range(count))[0]
         return cuts
-    cuts = _guess(values, weights, ends, k)
+    cuts = _start(values, weights, ends, k)
     for windows in range(1, k), range(k - 1):
         active = np.arange(cuts.shape[1])
         while len(active):

@@ -27,12 +27,14 @@ def _best_cuts(
     n, count = len(sums) - 1, len(sizes)
     # Less the penalty of the next cluster, the most that the first i values can explain.
     best, buffer = np.empty(sums.shape), np.empty(sums.shape)
+    spare = np.empty(totals.shape)
     best[0] = -penalties
     low, longest = 0, 1
     for i in range(1, n + 1):
         gains = np.subtract(sums[i], sums[low:i], out=buffer[: i - low])
         gains *= gains
-        gains /= totals[i] - totals[low:i]
+        masses = np.subtract(totals[i], totals[low:i], out=spare[: i - low])
+        gains /= masses
         gains += best[low:i]
         highest = np.maximum.reduce(gains, axis=0)
         np.subtract(highest, penalties, out=best[i])
@@ -69,20 +71,22 @@ def penalized_cuts(
     between different numbers of clusters, and those that running sums cannot resolve."""
     sizes, count = np.diff(ends), len(ends) - 1
     n, is_unweighted = int(sizes.max()), bool((weights == 1).all())
-    index = np.minimum(ends[:-1] + np.arange(n)[:, None], ends[1:] - 1)
-    is_real = np.arange(n)[:, None] < sizes
-    lines = values.take(index) - values.take(ends[:-1] + sizes // 2)
+    index = ends[:-1] + np.arange(n)[:, None]
+    lines = values.take(np.minimum(index, ends[1:] - 1, out=index))
+    lines -= values.take(ends[:-1] + sizes // 2)
     masses = sizes if is_unweighted else np.add.reduceat(weights, ends[:-1])
     own = np.ones((n, 1)) if is_unweighted else weights.take(index).clip(LEAST_WEIGHT * masses)
     smallest = LEAST_SHARE * masses * np.square(lines[-1] - lines[0])
     # The slope of the least inertia against k, as the cube-root law has it for many values.
-    demand = np.cbrt(np.square(np.diff(lines, axis=0)) * own[1:]).sum(axis=0)
-    penalties = (demand / k) ** 3 / 5
-    moments = lines * own * is_real
-    scatter = np.einsum("ij,ij->j", moments, lines)
     sums, totals = np.zeros((n + 1, count)), np.zeros((n + 1, own.shape[1]))
+    demand = np.subtract(lines[1:], lines[:-1], out=sums[2:])
+    demand *= demand
+    demand *= own[1:]
+    penalties = (np.cbrt(demand, out=demand).sum(axis=0) / k) ** 3 / 5
+    lines[np.arange(n)[:, None] >= sizes] = 0
+    scatter = np.einsum("ij,ij->j", np.multiply(lines, own, out=sums[1:]), lines)
     for i in range(n):  # several times as fast as cumsum along this axis
-        np.add(sums[i], moments[i], out=sums[i + 1])
+        sums[i + 1] += sums[i]
         np.add(totals[i], own[i], out=totals[i + 1])
 
     cuts, is_solved = np.empty((k + 1, count), np.intp), np.zeros(count, bool)

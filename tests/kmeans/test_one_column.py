@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpukm.kmeans import histogram, one_column
+from gpukm.kmeans import histogram, one_column, partition
 from gpukm.kmeans.one_column import optimal_centers
 from tests.helpers import peak_bytes
 
@@ -67,7 +67,7 @@ def test_long_problems_get_the_optimum(k):
 
 
 @pytest.mark.parametrize("kind", sorted(KINDS))
-@pytest.mark.parametrize("k", [3, 40])
+@pytest.mark.parametrize("k", [3, 64])
 def test_bins_cost_under_a_hundredth_of_a_percent(monkeypatch, kind, k):
     rng = np.random.default_rng(k)
     values, weights = KINDS[kind](rng, (30_000,)), rng.exponential(size=30_000).round(1)
@@ -76,6 +76,13 @@ def test_bins_cost_under_a_hundredth_of_a_percent(monkeypatch, kind, k):
     monkeypatch.setattr(histogram, "LEAST_BINS", len(values))
     best = optimal_centers(values[None], weights, k)[0]
     assert inertia(values, weights, found) <= inertia(values, weights, best) * (1 + 1e-4)
+
+
+def test_a_coarse_start_ends_at_the_same_optimum(monkeypatch):
+    values = np.random.default_rng(0).standard_t(3, size=(2, 1000))
+    expected = optimal_centers(values, None, 20)
+    monkeypatch.setattr(partition, "LEAST_COARSENED", 8)
+    assert_allclose(optimal_centers(values, None, 20), expected)
 
 
 def test_no_weight_at_all_counts_as_equal_weights():
