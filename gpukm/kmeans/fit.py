@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.backends.metric import RIGHT_ANGLE
+from gpukm.backends.metric import EUCLIDEAN, RIGHT_ANGLE
 from gpukm.backends.protocol import Rows
 from gpukm.backends.state import BackendArray
 from gpukm.kmeans import auto, seeding
 from gpukm.kmeans.checkpoint import Checkpoint, State, Store
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded
 from gpukm.kmeans.monitor import Monitor, Pass, as_history
+from gpukm.kmeans.one_column import optimal_centers_of
 from gpukm.kmeans.sampling import coreset
 
 Init = str | np.ndarray | Callable[[], np.ndarray]
@@ -75,7 +76,7 @@ def fit(
             found = finished(rows, training, result, settings.max_iter, monitor)
             if best is None or found.inertia < best.inertia:
                 best = found
-            if monitor.stopped:
+            if monitor.stopped or _is_solvable(rows, settings):
                 break
     assert best is not None
     return best
@@ -128,11 +129,21 @@ def trainable(rows: Rows, k: int = 1) -> Rows:
     return rows.reweighted(weights)
 
 
+def _is_solvable(rows: Rows, settings: Settings) -> bool:
+    """Whether the optimum can be found directly, with no seeding and no second run."""
+    is_default = settings.algorithm == "auto" and isinstance(settings.init, str)
+    return is_default and rows.d == 1 and rows.metric == EUCLIDEAN
+
+
 def one_run(
     rows: Rows, settings: Settings, rng: np.random.Generator, monitor: Monitor, sharers: int = 1
 ) -> Clustering:
     """Seeding and training. `sharers` is as for `auto.schedule`."""
     k, max_iter, tol = settings.n_clusters, settings.max_iter, settings.tol
+    if _is_solvable(rows, settings):
+        result = measured(rows, rounded(rows, optimal_centers_of(rows, k))[1])
+        monitor.record("one column", result.squared_total)
+        return result
     if settings.algorithm != "auto" or not isinstance(settings.init, str):
         centers = starting_centers(rows, settings, seeding.greedy_trials(k), rng, monitor)
         return Lloyd(rows, monitor).run(centers, max_iter, tol)

@@ -60,13 +60,16 @@ def optimal_centers(values: np.ndarray, weights: np.ndarray | None, k: int) -> n
 
 
 def optimal_centers_of(rows: Rows, k: int) -> np.ndarray:
-    """Shape (k, 1), for rows of one column wherever they are, in memory bounded by a block."""
-    if rows.n <= bins_for(k) or rows.n <= min(HELD_VALUES, rows.sample_limit):
-        return optimal_centers(rows.take(np.arange(rows.n)).T, rows.weights, k).T
+    """Shape (problems * k, 1), for rows of one column wherever they are."""
+    is_held = rows.placement == "resident" and (rows.problems > 1 or rows.n <= HELD_VALUES)
+    if is_held or rows.n <= bins_for(k):
+        block = rows.whole() if is_held else rows.subset(np.arange(rows.n), None)
+        values = rows.backend.to_host(block.as_centers()).reshape(rows.problems, -1)
+        weights = None if rows.weights is None else rows.weights.reshape(values.shape)
+        return optimal_centers(values, weights, k).reshape(-1, 1)
     means, totals = binned(lambda edges: rows.map_reduce(partial(_count_block, edges))[0], k)
-    with CORES.borrow():
-        ends = np.array([0, len(means)])
-        return _centers(means, totals / totals.max(), ends, k, BINNED_TOLERANCE).T
+    ends = np.array([0, len(means)])
+    return _centers(means, _normalized(totals[None])[0], ends, k, BINNED_TOLERANCE).T
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpukm import KMeans, batched_kmeans
 from gpukm.kmeans import histogram, one_column, partition
 from gpukm.kmeans.one_column import optimal_centers
 from tests.helpers import peak_bytes
@@ -104,3 +105,50 @@ def test_memory_does_not_grow_with_the_values(monkeypatch):
     monkeypatch.setattr(one_column, "HELD_VALUES", 2**16)
     values = np.random.default_rng(0).standard_normal((1, 2 * 10**6), np.float32)
     assert peak_bytes(lambda: optimal_centers(values, None, 2)) < values.nbytes / 2
+
+
+def test_kmeans_finds_the_optimum_in_one_pass(device):
+    rng, passes = np.random.default_rng(0), []
+    X, weights = rng.standard_t(2, size=(300, 1)), rng.exponential(size=300).round()
+    model = KMeans(9, n_init=3, callback=passes.append, device=device).fit(X, sample_weight=weights)
+    assert_allclose(model.inertia_, least_inertia(X[:, 0], weights, 9), 1e-10)
+    assert_array_equal(model.labels_, np.abs(X - model.cluster_centers_.T).argmin(axis=1))
+    assert (np.diff(model.cluster_centers_[:, 0]) > 0).all()
+    assert (model.n_iter_, model.history_) == (1, passes)
+
+
+def test_batched_kmeans_finds_each_optimum(device):
+    rng = np.random.default_rng(0)
+    problems = [rng.standard_normal((n, 1), np.float32) for n in rng.integers(30, 40, 20)]
+    weights = [rng.exponential(size=len(own)) for own in problems]
+    found = batched_kmeans(problems, 5, sample_weight=weights, device=device)
+    expected = [least_inertia(X[:, 0], own, 5) for X, own in zip(problems, weights, strict=True)]
+    assert_allclose(found.inertia, expected, 1e-9)
+    assert (np.diff(found.cluster_centers[..., 0]) > 0).all()
+
+
+@pytest.mark.parametrize("n", [3000, 40_000])
+@pytest.mark.parametrize("placement", ["streamed", "checkpointed", "dask"])
+def test_rows_in_blocks_get_the_same_inertia(tmp_path, placement, n):
+    rng = np.random.default_rng(0)
+    X, weights = np.sort(rng.lognormal(0, 2, (n, 1)), axis=0), rng.exponential(size=n)
+    weights[: n // 3] = 0
+    expected = KMeans(12, device="cpu").fit(X, sample_weight=weights).inertia_
+    model = KMeans(12, device="cpu", random_state=0, memory_limit="1MB")
+    if placement == "checkpointed":
+        model.set_params(checkpoint=tmp_path / "fit.ckpt")
+    if placement == "dask":
+        X = pytest.importorskip("dask.array").from_array(X, (n // 4, 1))
+    assert_allclose(model.fit(X, sample_weight=weights).inertia_, expected, 1e-4)
+
+
+def test_a_cap_on_size_still_holds():
+    X = np.random.default_rng(0).lognormal(size=(200, 1))
+    assert np.bincount(KMeans(4, max_cluster_size=55, device="cpu").fit_predict(X)).max() <= 55
+
+
+def test_more_clusters_than_distinct_values():
+    with pytest.warns(UserWarning, match="distinct clusters"):
+        model = KMeans(4, device="cpu").fit([[3.0], [1.0]] * 5)
+    assert model.cluster_centers_[:, 0].tolist() == [1, 3, 3, 3]
+    assert model.labels_.tolist() == [1, 0] * 5
