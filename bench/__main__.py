@@ -15,6 +15,8 @@ CPU_SETS = [
     "scale",
     "codebooks",
     "judging",
+    "one_column",
+    "other_centers",
     "shapes",
     "curation",
     "sweep",

@@ -19,7 +19,7 @@ from gpukm.backends.select import choose_backend
 PACKAGES = (
     "numpy", "scipy", "scikit-learn", "faiss", "superkmeans", "bkmeans", "k-means-constrained",
     "kmedoids", "kmodes", "imagequant", "pillow", "cupy", "torch", "triton", "flash", "cuml",
-    "semhash",
+    "semhash", "ckmeans", "dbscan",
 )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""KMedians, KMedoids, KPrototypes, SpectralClustering and DBSCAN."""
+"""SpectralClustering and DBSCAN."""
 
 import warnings
 from argparse import Namespace
@@ -6,122 +6,99 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from sklearn import cluster
 from sklearn.datasets import make_blobs, make_moons
-from sklearn.metrics import adjusted_rand_score, pairwise_distances
+from sklearn.metrics import adjusted_rand_score
 
 import gpukm
 from bench import data
-from bench.measure import Line, change, peak_megabytes, timed
+from bench.measure import Line, peak_megabytes
+from bench.seeded import SEEDS, median_line, over_seeds
+
+Labelled = tuple[np.ndarray, np.ndarray]
 
 
-def medoids(rows: data.Data, k: int, metric: str) -> Line:
-    import kmedoids
+def moons(n: int, noise: float) -> list[Labelled]:
+    return [make_moons(n, noise=noise, random_state=seed) for seed in SEEDS]
 
-    X = rows.X
-    runs = (
-        timed(lambda: gpukm.KMedoids(k, metric=metric, random_state=0).fit(X).medoid_indices_, 2),
-        timed(
-            lambda: (
-                kmedoids.fasterpam(pairwise_distances(X, metric=metric), k, random_state=0).medoids
-            ),
-            2,
-        ),
+
+def places(n: int, seed: int) -> np.ndarray:
+    """Latitudes and longitudes in radians, around towns of very uneven size."""
+    rng = np.random.default_rng(seed)
+    towns = rng.uniform([-1, -3], [1, 3], (2000, 2))
+    return towns[(2000 * rng.random(n) ** 4).astype(int)] + rng.laplace(0, 1e-3, (n, 2))
+
+
+def spectral(name: str, inputs: list[Labelled], solver: str | None) -> Line:
+    k = inputs[0][1].max() + 1
+    settings = {"n_clusters": k, "affinity": "nearest_neighbors", "random_state": 0}
+    ours, seconds = over_seeds(lambda own: gpukm.SpectralClustering(**settings).fit(own[0]), inputs)
+    if any(connected_components(model.affinity_matrix_)[0] >= k for model in ours):
+        raise ValueError(f"The graph of {name} falls apart, so no eigenvector would be timed.")
+    sides, their_seconds = [ours], []
+    if solver:
+        settings |= {"eigen_solver": solver, "n_jobs": -1}
+        with warnings.catch_warnings(action="ignore"):
+            theirs, their_seconds = over_seeds(
+                lambda own: cluster.SpectralClustering(**settings).fit(own[0]), inputs
+            )
+        sides.append(theirs)
+    truths = [truth for _, truth in inputs]
+    scores = [list(map(adjusted_rand_score, truths, (m.labels_ for m in own))) for own in sides]
+    note = "adjusted Rand index " + " against ".join(f"{np.median(own):.3f}" for own in scores)
+    work = f"SpectralClustering: {data.Data(name, inputs[0][0]).work(k)}"
+    return median_line(
+        work, f"scikit-learn, {solver}" if solver else "", seconds, their_seconds, note
     )
-    costs = [
-        pairwise_distances(X.astype(float), X[found], metric).min(axis=1).sum() for found, _ in runs
-    ]
-    work = f"KMedoids, {metric}: {rows.work(k)}"
-    return Line(
-        work, "FasterPAM, with its matrix", runs[0][1], runs[1][1], note=f"cost {change(*costs)}"
+
+
+def dbscan(
+    name: str, inputs: list[np.ndarray], eps: float, least: int = 5, metric: str = "euclidean"
+) -> Iterator[Line]:
+    settings, (n, d) = {"min_samples": least, "metric": metric}, inputs[0].shape
+    ours, seconds = over_seeds(lambda X: gpukm.DBSCAN(eps, **settings).fit_predict(X), inputs)
+    work = f"DBSCAN: {name}, {n:,} x {d}, eps = {eps}, min_samples = {least}"
+    theirs, their_seconds = over_seeds(
+        lambda X: cluster.DBSCAN(eps, **settings, n_jobs=-1).fit_predict(X), inputs
     )
+    peak = peak_megabytes(lambda: gpukm.DBSCAN(eps, **settings).fit(inputs[0]))
+    note = f"{np.count_nonzero(np.not_equal(ours, theirs))} labels differ; {peak:.0f} MB"
+    yield median_line(work, "scikit-learn", seconds, their_seconds, note)
+    if d <= 3 and metric == "euclidean" and find_spec("dbscan"):
+        from dbscan import DBSCAN
+
+        theirs, their_seconds = over_seeds(lambda X: DBSCAN(X, eps, least)[0], inputs)
+        note = f"{np.count_nonzero(np.less(ours, 0) != np.less(theirs, 0))} rows differ as noise"
+        yield median_line(work, "dbscan", seconds, their_seconds, note)
 
 
-def prototypes(numbers: np.ndarray) -> Line:
-    from kmodes.kprototypes import KPrototypes
-
-    rng = np.random.default_rng(0)
-    hidden = numbers[:, :5] + rng.normal(size=(len(numbers), 5))
-    codes = (hidden.argsort(axis=0).argsort(axis=0) / len(hidden)) ** 2 * [2, 3, 5, 8, 20]
-    X, places = np.hstack([numbers[:, -5:], codes.astype(int)]), list(range(5, 10))
-    ours, seconds = timed(lambda: gpukm.KPrototypes(8, categorical=places, random_state=0).fit(X))
-    theirs, their_seconds = timed(
-        lambda: KPrototypes(8, n_init=1, random_state=0).fit(X, categorical=places)
-    )
-
-    def cost(centers: np.ndarray) -> float:
-        gaps = X[:, None] - centers.astype(float)
-        return (
-            (np.square(gaps[..., :5]).sum(2) + theirs.gamma * (gaps[..., 5:] != 0).sum(2))
-            .min(1)
-            .sum()
-        )
-
-    note = f"cost {change(cost(ours.prototypes_), cost(theirs.cluster_centroids_))}"
-    work = f"KPrototypes: {len(X):,} rows, 5 numbers and 5 categories, k = 8"
-    return Line(work, "kmodes, n_init=1", seconds, their_seconds, note=note)
+def spectral_lines() -> Iterator[Line]:
+    yield spectral("moons that touch", moons(50_000, 0.09), "arpack")
+    blobs = [make_blobs(20_000, 64, centers=10, cluster_std=11, random_state=s) for s in SEEDS]
+    yield spectral("blobs", blobs, "lobpcg")
+    for n in 10**5, 10**6:
+        index = np.append(np.arange(n // 10), np.zeros(n - n // 10, int))
+        copied = [(X[index], truth[index]) for X, truth in moons(n // 10, 0.11)]
+        yield spectral("moons, 90% copies of one row", copied, None)
 
 
-def spectral(name: str, X: np.ndarray, truth: np.ndarray, solver: str) -> Line:
-    settings = {"n_clusters": truth.max() + 1, "affinity": "nearest_neighbors", "random_state": 0}
-    with warnings.catch_warnings(action="ignore"):
-        runs = (
-            timed(lambda: gpukm.SpectralClustering(**settings).fit_predict(X)),
-            timed(
-                lambda: cluster.SpectralClustering(
-                    **settings, eigen_solver=solver, n_jobs=-1
-                ).fit_predict(X)
-            ),
-        )
-    note = "adjusted Rand index {:.3f} against {:.3f}".format(
-        *(adjusted_rand_score(truth, own) for own, _ in runs)
-    )
-    work = f"SpectralClustering: {data.Data(name, X).work(truth.max() + 1)}"
-    return Line(work, f"scikit-learn, {solver}", runs[0][1], runs[1][1], note=note)
-
-
-def dbscan(name: str, X: np.ndarray, eps: float, least: int = 5) -> Line:
-    ours, seconds = timed(lambda: gpukm.DBSCAN(eps, min_samples=least).fit_predict(X))
-    rivals = [
-        timed(
-            lambda jobs=jobs: cluster.DBSCAN(eps, min_samples=least, n_jobs=jobs).fit_predict(X), 2
-        )
-        for jobs in (None, -1)
-    ]
-    peak = peak_megabytes(lambda: gpukm.DBSCAN(eps, min_samples=least).fit(X))
-    differ = np.count_nonzero(ours != rivals[0][0])
-    note = f"{ours.max() + 1:,} clusters; {differ} labels differ; {peak:.0f} MB"
-    work = f"DBSCAN: {name}, {len(X):,} x {X.shape[1]}, eps = {eps}, min_samples = {least}"
-    return Line(work, "scikit-learn", seconds, min(own for _, own in rivals), note=note)
+def dbscan_lines() -> Iterator[Line]:
+    flat = [X for X, _ in moons(150_000, 0.06)]
+    for eps, least in (0.005, 5), (0.015, 5), (0.05, 200):
+        yield from dbscan("moons", flat, eps, least)
+    solid = [make_blobs(150_000, 3, centers=20, random_state=seed)[0] for seed in SEEDS]
+    for eps, least in (0.12, 5), (0.4, 20):
+        yield from dbscan("blobs", solid, eps, least)
+    yield from dbscan("haversine", [places(50_000, seed) for seed in SEEDS], 2e-4, 5, "haversine")
+    yield from dbscan("generated", [data.like_embeddings(20_000, 128, s) for s in SEEDS], 1.1)
+    for n in 10**5, 10**6:
+        inputs = [X for X, _ in moons(n, 0.06)]
+        seconds = over_seeds(lambda X: gpukm.DBSCAN(0.5).fit(X), inputs)[1]
+        peak = peak_megabytes(lambda X=inputs[0]: gpukm.DBSCAN(0.5).fit(X))
+        yield median_line(f"DBSCAN: moons, {n:,} x 2, eps = 0.5", "", seconds, [], f"{peak:.0f} MB")
 
 
 def run(options: Namespace) -> Iterator[Line]:
-    table, sentences = data.table(), data.embeddings(options.embeddings, "sentences")
-    if find_spec("kmedoids"):
-        for rows, k, metric in [
-            (table, 10, "euclidean"), (table, 50, "manhattan"), (sentences, 100, "cosine"),
-        ]:  # fmt: skip
-            yield medoids(rows._replace(X=rows.X[::10][:5000].copy()), k, metric)
-    for kind in (gpukm.KMedoids, gpukm.KMedians):
-        seconds = timed(lambda kind=kind: kind(10, random_state=0).fit(table.X))[1]
-        yield Line(f"{kind.__name__}: {table.work(10)}", "", seconds, np.nan)
-    moons, halves = make_moons(200_000, noise=0.06, random_state=0)
-    yield spectral("moons", moons[:50_000], halves[:50_000], "arpack")
-    yield spectral(
-        "blobs", *make_blobs(50_000, 64, centers=10, cluster_std=11, random_state=0), "lobpcg"
-    )
-    for eps, least in (0.005, 5), (0.015, 5), (0.05, 5), (0.05, 200):
-        yield dbscan("moons", moons, eps, least)
-    short = sentences.X[:50_000, :128]
-    yield dbscan(sentences.name, short / np.linalg.norm(short, axis=1, keepdims=True), 0.7)
-    for n in (10**5, 10**6):
-        X = make_moons(n, noise=0.06, random_state=0)[0]
-        seconds, peak = (
-            timed(lambda X=X: gpukm.DBSCAN(0.5).fit(X))[1],
-            peak_megabytes(lambda X=X: gpukm.DBSCAN(0.5).fit(X)),
-        )
-        yield Line(
-            f"DBSCAN: moons, {n:,} x 2, eps = 0.5", "", seconds, np.nan, note=f"{peak:.0f} MB"
-        )
-    if find_spec("kmodes"):
-        yield prototypes(table.X[:100_000].astype(float))
+    yield from spectral_lines()
+    yield from dbscan_lines()
