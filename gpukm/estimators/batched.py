@@ -45,7 +45,8 @@ def batched_kmeans(
 ) -> BatchedResult:
     """Fit many Euclidean k-means problems at once, with exact labels.
 
-    Each problem gets the default fit of `KMeans`, and stops by itself.
+    Each problem gets the default fit of `KMeans`, and stops by itself. With one column, that is
+    the optimum, with sorted centres.
 
     Parameters
     ----------
