@@ -76,7 +76,8 @@ class Dataset:
         dtypes = {shard.dtype for shard in shards}
         widened = (np.float32 if dtype == arrays.BFLOAT16 else dtype for dtype in dtypes)
         self.dtype = first.dtype if len(dtypes) == 1 else np.result_type(*widened)
-        self._seekable = list(shards)  # shared with scaled copies, as is the spool
+        self._seekable = list(shards)  # shared with scaled copies, as are the counts and the spool
+        self._counts = [shard.n for shard in shards]
         self._spool: list[Spool] = []
 
     def __repr__(self) -> str:
@@ -92,13 +93,15 @@ class Dataset:
 
     @property
     def sizes(self) -> list[int]:
-        return [
-            self._seeking(index).n or 0 if shard.n is None else shard.n
-            for index, shard in enumerate(self.shards)
-        ]
+        for index, count in enumerate(self._counts):
+            if count is None:
+                self._counts[index] = self._seeking(index).n
+        return [count or 0 for count in self._counts]
 
     def load(self) -> np.ndarray:
         """All rows, as one array."""
+        if any(shard.n is None for shard in self._seekable):
+            return self._load_counting()
         out, start = np.empty(self.shape, self.dtype), 0
         for shard in self._seekable:
             if self.scaling is None and shard.dtype == self.dtype and shard.n:
@@ -108,6 +111,17 @@ class Dataset:
             for values, _ in shard.pieces(piece_rows(self.d)):
                 out[start : start + len(values)] = self.finish(values)
                 start += len(values)
+        return out
+
+    def _load_counting(self) -> np.ndarray:
+        """Grows the array in place, which spares a raw copy made only to count the rows."""
+        out, start = np.empty((0, self.d), self.dtype), 0
+        for index, shard in enumerate(self._seekable):
+            first = start
+            for values, _ in shard.pieces(piece_rows(self.d)):
+                out.resize((start + len(values), self.d), refcheck=False)
+                out[start:], start = self.finish(values), start + len(values)
+            self._counts[index] = start - first
         return out
 
     def take(self, indices: ArrayLike) -> np.ndarray:

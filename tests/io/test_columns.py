@@ -35,6 +35,8 @@ def saved(request, tmp_path):
         ("customer", 1000 + np.arange(40), True),
         ("customer", np.delete(np.arange(50), np.s_[::5]), True),
         ("Customer No", RNG.choice(10**6, 40, replace=False), True),
+        ("joined", 20240101 + RNG.integers(28, size=40), False),
+        ("order date", 45000 + RNG.integers(28, size=40), False),
         ("zip", RNG.integers(10_000, 10_009, 40), False),
         ("Phone Number", RNG.integers(10**9, 10**10, 40), False),
     ],

@@ -92,5 +92,16 @@ class Totals:
         return self.count > FEWEST_SUMMED and is_telling.sum() >= max(enough, 1)
 
 
+def may_be_totals(rows: np.ndarray, sums: np.ndarray) -> bool:
+    """A quick test for these first or last rows, given the `sums` of all."""
+    return bool(_agree(rows, sums - rows, 1e-6).any())
+
+
+def refuse_infinity(values: np.ndarray, names: Sequence[str], batch: Batch) -> None:
+    if len(found := np.argwhere(np.isinf(values))):
+        row, column = found[0].tolist()
+        raise ValueError(f"it has 'inf' in {batch.where(row)}, column {names[column]!r}")
+
+
 def _agree(row: np.ndarray, expected: np.ndarray, tolerance: float) -> np.ndarray:
     return np.isclose(row, expected, tolerance, 0) & (row != 0)

@@ -1,6 +1,7 @@
 """Counts of each sort of cell in columns of text, and what they say about a column."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ FEW_WORDS = 2
 FLAGS = np.arange(256)
 
 
+@cache
+def _selection(having: int, lacking: int) -> np.ndarray:
+    return ((FLAGS & having == having) & (FLAGS & lacking == 0)).astype(np.int64)
+
+
 class Census:
     """For one column: how many cells have each combination of `Is` flags."""
 
@@ -25,7 +31,7 @@ class Census:
         self.unclear: list[str] = []  # a few numbers whose mark may part decimals or thousands
 
     def count(self, having: int, lacking: int = 0) -> int:
-        return int(self.counts[(FLAGS & having == having) & (FLAGS & lacking == 0)].sum())
+        return int(self.counts @ _selection(having, lacking))
 
     @property
     def kind(self) -> Kind:

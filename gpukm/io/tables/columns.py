@@ -22,12 +22,17 @@ CODE_NAME = re.compile(
     r"|ean|sku|iban)([_ .-]?(no|nr|number)\.?)?",
     re.I,
 )
+DATE_NAME = re.compile(r"(.*[_ .-])?(date|datetime|timestamp|dob)|date[_ .-].*|.*ed_at", re.I)
 VECTOR_NAME = re.compile(r"(.*[_ .-])?(emb|embeddings?|vec|vectors?|features)", re.I)
 # Fewer whole numbers than these could count up, or all differ, by chance.
 FEWEST_CONSECUTIVE, FEWEST_DENSE = 8, 20
 SHORT_VECTOR = 3  # such as a position, which may be just one more fact about a row
 
-AN_ID, AN_INDEX, RUNNING, A_CODE = "an ID", "a stored index", "a running number", "a code"
+AN_ID = "an ID"
+AN_INDEX = "a stored index"
+RUNNING = "a running number"
+A_CODE = "a code"
+A_DATE = "a date"
 
 
 class Choice(NamedTuple):
@@ -74,6 +79,15 @@ def _is_running(name: str, column: Column, is_first: bool) -> bool:
     )
 
 
+def _is_date(name: str, column: Column) -> bool:
+    """Such as 20240131; or, under a date's name, a spreadsheet's day number or a Unix time."""
+    if (whole := column.integers) is None:
+        return False
+    years, months, days = whole.astype(np.int64) // 10**4, whole // 100 % 100, whole % 100
+    is_written = (years >= 1900) & (years <= 2100) & (months <= 12) & (days <= 31) & (months * days > 0)
+    return bool(is_written.all() or (DATE_NAME.fullmatch(name) and whole.min() > 10_000))
+
+
 def why_not_measured(
     name: str, column: Column, stored_index: Sequence[str], is_first: bool
 ) -> str | None:
@@ -86,6 +100,8 @@ def why_not_measured(
         return column.kind.value
     if column.kind is Kind.NUMBERS and CODE_NAME.fullmatch(name):
         return A_CODE
+    if column.kind is Kind.NUMBERS and _is_date(name, column):
+        return A_DATE
     return RUNNING if column.kind is Kind.NUMBERS and _is_running(name, column, is_first) else None
 
 

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,10 +16,12 @@ from gpukm.datasets.vectors import OddRow
 from gpukm.errors import describe
 from gpukm.io.options import ReadOptions
 from gpukm.io.tables import cells
-from gpukm.io.tables.audit import Gaps, Totals
+from gpukm.io.tables.audit import Gaps, Totals, may_be_totals, refuse_infinity
 from gpukm.io.tables.cells import is_text
 from gpukm.io.tables.columns import choose_columns, find_column, folded
 from gpukm.io.tables.reader import Batch, Column, Kind, Reader
+
+TRANSPOSED_VALUES = 2**16
 
 
 class TableShard(Shard):
@@ -127,7 +129,9 @@ class TableShard(Shard):
                 if self.widths:  # NaN among stored vectors is found later, with other bad values
                     is_suspect = self._has_nulls(batch.columns) or values.dtype != self.dtype
                 else:
-                    is_suspect = np.isnan(totals.add(values, batch)).any()
+                    is_suspect = not np.isfinite(totals.add(values, batch)).all()
+                    if is_suspect:
+                        refuse_infinity(values, self.used, batch)
                 if is_suspect and not self.keeps_gaps:
                     gaps.add(values, batch.where)
             if not gaps.rows:  # after a gap, the rest is read only to count them
@@ -149,26 +153,28 @@ class TableShard(Shard):
                 yield self._scalars(batch, name)
 
     def read_all(self, out: np.ndarray) -> None:
-        """A column of vectors is decoded by one thread at a time, so threads share out its rows."""
+        """Threads share out the rows. If they meet anything odd, reading in order will name it."""
 
-        def read(part: tuple[int, Iterator[Any]]) -> bool:
-            start, batches = part
+        def read(start: int, batches: Iterator[Any]) -> np.ndarray:
+            sums = np.zeros(self.d)
             for batch in batches:
                 if self._has_nulls(batch):
-                    return False
-                out[start : start + len(batch)] = self._matrix(Batch(batch, str))
-                start += len(batch)
-            return True
+                    return sums + np.nan
+                rows, start = out[start : start + len(batch)], start + len(batch)
+                if self.widths:
+                    rows[:] = self._matrix(Batch(batch, str))
+                else:
+                    sums += _transposed([vectors.as_numbers(own) for own in batch.columns], rows)
+            return sums
 
-        is_vector = len(self.used) == len(self.widths) == 1
-        parts = self.reader.parts(self.used, piece_rows(self.d)) if is_vector else []
-        try:
+        is_plain = not self.coded and not self.partitions.keys() & set(self.used)
+        parts = self.reader.parts(self.used, piece_rows(self.d)) if is_plain else []
+        with suppress(ValueError, TypeError, OSError, pa.ArrowException):
             with ThreadPoolExecutor(pa.cpu_count(), "gpukm-reader") as pool:
-                is_done = len(parts) > 1 and all(list(pool.map(read, parts)))
-        except (ValueError, OSError, pa.ArrowException):
-            is_done = False  # reading in order will name the row
-        if not is_done:
-            super().read_all(out)
+                sums = sum(pool.map(lambda part: read(*part), parts), np.zeros(self.d))
+            if parts and np.isfinite(sums).all() and not may_be_totals(out[[0, -1]], sums):
+                return
+        super().read_all(out)
 
     def _has_nulls(self, columns: Any) -> bool:
         def inside(column: Any) -> bool:
@@ -181,10 +187,11 @@ class TableShard(Shard):
 
     def _matrix(self, batch: Batch) -> np.ndarray:
         """The values, of a float type and with NaN if any is missing."""
-        columns = batch.columns.select(self.used)
-        kinds = set(columns.schema.types)
-        if not self.coded and kinds <= {pa.float64(), pa.float32(), pa.int64(), pa.int32()}:
-            return columns.to_tensor(null_to_nan=True).to_numpy()
+        if not (self.coded or self.widths):
+            # The used columns come first. Arrow refuses any that are not plain numbers.
+            with suppress(pa.ArrowException):
+                columns = batch.columns.select(range(self.d))
+                return columns.to_tensor(null_to_nan=True, row_major=False).to_numpy()
         parts = [
             self._vectors(batch, name)
             if name in self.widths
@@ -222,6 +229,15 @@ class TableShard(Shard):
         if vectors.number_type(column.type) is None:
             raise ValueError(f"its column {name!r} holds {column.type}, not numbers")
         return vectors.as_numbers(column)
+
+
+def _transposed(columns: list[np.ndarray], out: np.ndarray) -> np.ndarray:
+    """Writes these columns into `out`, a cacheful at a time, and returns their sums."""
+    step = max(TRANSPOSED_VALUES // len(columns), 1024)
+    for start in range(0, len(out), step):
+        out[start : start + step] = np.array([own[start : start + step] for own in columns], out.dtype).T
+    with np.errstate(all="ignore"):
+        return np.array([own.sum(dtype=np.float64) for own in columns])
 
 
 def unify_ids(shards: Sequence[TableShard]) -> None:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from gpukm.io.optional import require
 
 BLOCK_BYTES = 2**21
@@ -86,7 +88,7 @@ class Quoting:
 
     def whole_records(self, data: bytes, is_last: bool) -> tuple[bytes, bytes]:
         """The mended records, and the start of one that goes on beyond `data`."""
-        if b'"' not in data:
+        if b'"' not in data or self._pair_up_in_each_line(data):
             return data, b""
         strays: list[tuple[int, int]] = []
         position = record = 0
@@ -107,12 +109,29 @@ class Quoting:
                 strays.append((start, position))
         return _requoted(data, strays), b""
 
+    def _pair_up_in_each_line(self, data: bytes) -> bool:
+        """The usual case, told 64 bytes at a time by a prefix XOR (Langdale and Lemire, 2019)."""
+        text = np.frombuffer(data, np.uint8)
+        quotes, ends, delimiters = (_bits(text == ord(own)) for own in ('"', "\n", self.delimiter))
+        inside = quotes.copy()  # becomes the bytes from each opening quote up to its closing one
+        for shift in (1, 2, 4, 8, 16, 32):
+            inside ^= inside << shift
+        inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+        edges = quotes | ends | delimiters
+        may_open = edges << 1 | np.append(np.uint64(1), edges[:-1] >> 63)
+        return not (inside & (ends | quotes & ~may_open)).any()
+
     def _check(self, data: bytes, start: int, stop: int) -> None:
         lines = data[start : data.index(b"\n", stop)].split(b"\n")
         if self.is_row and self.is_row(lines[0]):
             count = sum(map(self.is_row, lines))
             if count > 1 and 2 * count > len(lines):
                 raise SwallowedRows(data.count(b"\n", 0, start), len(lines))
+
+
+def _bits(flags: np.ndarray) -> np.ndarray:
+    packed = np.packbits(flags, bitorder="little")
+    return np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
 
 
 def _requoted(data: bytes, cells: list[tuple[int, int]]) -> bytes:

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -118,9 +119,13 @@ class TextReader(Reader):
             elif mark in (usual, None) and not self.units.get(name):
                 # Until a mark is settled, Arrow must refuse any cell that has one.
                 types[name] = pa.float64() if mark else pa.int64()
+        schema = None
         for batch in self.file.batches(types, usual):
             columns = batch.columns
-            if texts := [name for name in numeric if pa.types.is_string(columns.field(name).type)]:
+            if schema is None or not columns.schema.equals(schema):
+                schema = columns.schema
+                texts = [name for name in numeric if pa.types.is_string(schema.field(name).type)]
+            if texts:
                 unsettled = [name for name in texts if marks[name] is None]
                 if any(cells.matches(columns[name], r"\d[.,]|[.,]\d").any() for name in unsettled):
                     marks = self._settled(numeric)
@@ -191,10 +196,12 @@ class _Sheet(TextFile):
 
 def _shown(cell: Any, decimal: str) -> str:
     if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
+        if cell.is_integer():
+            return str(int(cell))
+        # With a fourth decimal, the mark cannot be taken for one of thousands.
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(cell)).replace(".", decimal)
     return cell.isoformat() if isinstance(cell, datetime.date) else " ".join(str(cell).splitlines())
 
 
 def open_workbook(source: Source, options: ReadOptions) -> TextReader:
-    settled = replace(options, decimal=options.decimal or ".")
-    return TextReader(source, settled, _Sheet(source, options))
+    return TextReader(source, options, _Sheet(source, options))
