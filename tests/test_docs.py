@@ -1,5 +1,6 @@
 """The examples in the docs run, and the pages keep up with the code."""
 
+import doctest
 import re
 import shlex
 from importlib import import_module
@@ -60,6 +61,14 @@ def test_command_examples(script, run, tmp_path, monkeypatch):
         if "--scheduler" not in line:  # test_dask.py covers it, with a cluster of its own
             status, _, errors = run(*shlex.split(line, comments=True))
             assert status == 0, (line, errors)
+
+
+@pytest.mark.parametrize("name", [n for n in gpukm.__all__ if hasattr(getattr(gpukm, n), "fit")])
+def test_an_estimators_examples(name):
+    """Their module is the package, so pytest's own search for examples passes them over."""
+    kind, runner = getattr(gpukm, name), doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(kind, module=False, globs={name: kind, "np": np}):
+        assert not runner.run(example).failed
 
 
 def test_the_reference_is_current():

@@ -15,7 +15,7 @@ from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.datasets.placement import placed_rows
-from gpukm.kmeans.fit import Settings, fit, fit_stack, trainable
+from gpukm.kmeans.fit import Settings, cluster_sizes, fit, fit_stack, trainable
 from gpukm.kmeans.lloyd import Lloyd
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.sampling import coreset
@@ -162,9 +162,10 @@ class _Trials:
                 found.centers, FINISHING_ITERATIONS, 0, TUNING.relaxation, FINISHING_GAIN
             )
             labels = rows.backend.to_host(result.labels)
-        labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
+        if not (is_used := cluster_sizes(labels, k) > 0).all():
+            labels = (np.cumsum(is_used, dtype=np.int32) - 1)[labels]
         scatter = scores.Scatter.of(rows, labels)
-        inertia = rows.metric.inertia(float(scatter.distances.sum()))
+        inertia = rows.metric.inertia(scatter.within)
 
         repeats = self._fits(self.copies, self.seeds, k, SEED_EFFORT)
         pairs = itertools.combinations(repeats.labels, 2)

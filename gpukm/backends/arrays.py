@@ -101,6 +101,12 @@ def as_dense(array: Any) -> np.ndarray:
     return array.toarray() if is_sparse(array) else widen_bfloat16(as_numpy(array))
 
 
+def labels_like(caller: Any, labels: Any) -> Any:
+    """As `like`. torch gets int64, which its losses and embeddings need."""
+    result = like(caller, labels)
+    return result.long() if is_torch(caller) else result
+
+
 def like(caller: Any, result: Any) -> Any:
     """`result`, a NumPy or CuPy array, in the array type and on the device of `caller`."""
     if is_torch(caller):

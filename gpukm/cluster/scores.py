@@ -1,5 +1,6 @@
 """The silhouette, Calinski-Harabasz and Davies-Bouldin scores. Labels run from 0, with no gaps."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.protocol import Block, Rows
 from gpukm.datasets.passes import distances_from, sums_by_label
+from gpukm.kmeans.fit import cluster_sizes
 from gpukm.kmeans.sampling import lowest_by_label
 
 TABLE_ENTRIES = 2**22
@@ -26,7 +28,7 @@ def topped_up(
     sample: np.ndarray, labels: np.ndarray, least: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`sample`, and more rows of any cluster that has fewer than `least` in it."""
-    sizes = np.bincount(labels)
+    sizes = cluster_sizes(labels, int(labels.max()) + 1)
     missing = np.minimum(sizes, least) - np.bincount(labels[sample], minlength=len(sizes))
     if missing.max() <= 0:
         return sample
@@ -43,33 +45,40 @@ def sampled_silhouette(
     values = silhouettes(rows.subset(index, None), own)
     if len(index) == len(sample):
         return float(values.mean())
-    return float(
-        np.average(np.bincount(own, values) / np.bincount(own), weights=np.bincount(labels))
-    )
+    means = np.bincount(own, values) / np.bincount(own)
+    return float(np.average(means, weights=cluster_sizes(labels, len(means))))
+
+
+def _distance_totals(
+    means: np.ndarray, labels: np.ndarray, block: Block, first: int
+) -> tuple[float, np.ndarray]:
+    own = labels[first : first + block.n]
+    squared = distances_from(block, means, own)
+    return float(squared.sum()), np.bincount(own, np.sqrt(squared), len(means))
 
 
 class Scatter(NamedTuple):
     sizes: np.ndarray
     means: np.ndarray
-    labels: np.ndarray
-    distances: np.ndarray  # squared, from each row to its cluster's mean
+    within: float  # the sum of squared distances from rows to their clusters' means
+    radii: np.ndarray  # each cluster's mean distance
 
     @classmethod
     def of(cls, rows: Rows, labels: np.ndarray) -> "Scatter":
         sums = sums_by_label(rows, labels, int(labels.max()) + 1)
         means = sums[:, :-1] / sums[:, -1:]
-        return cls(sums[:, -1], means, labels, distances_from(rows, means, labels))
+        within, totals = rows.map_reduce(partial(_distance_totals, means, labels))
+        return cls(sums[:, -1], means, within, totals / sums[:, -1])
 
     def calinski_harabasz(self) -> float:
-        n, k, within = len(self.labels), len(self.sizes), self.distances.sum()
+        n, k, within = self.sizes.sum(), len(self.sizes), self.within
         offsets = self.means - np.average(self.means, axis=0, weights=self.sizes)
         between = self.sizes @ np.square(offsets).sum(axis=1)
         return float(between * (n - k) / (within * (k - 1))) if within else 1.0
 
     def davies_bouldin(self, rows: Rows) -> float:
         """Clusters with the same mean are not compared."""
-        backend, k = rows.backend, len(self.sizes)
-        radii = np.bincount(self.labels, np.sqrt(self.distances)) / self.sizes
+        backend, k, radii = rows.backend, len(self.sizes), self.radii
         worst, step = np.empty(k), max(1, TABLE_ENTRIES // k)
         for own in (slice(start, start + step) for start in range(0, k, step)):
             means = backend.load(self.means[own], None, EUCLIDEAN)

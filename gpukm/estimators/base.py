@@ -11,10 +11,22 @@ from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Block
 from gpukm.datasets.dataset import Dataset
 from gpukm.datasets.placement import resident_rows
+from gpukm.estimators.pickling import plain_state, restored_state
 
 
 class Clusterer(ClusterMixin, BaseEstimator):
     device: str
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("gpukm.estimators.") and cls.__name__ != "CenterEstimator":
+            cls.__module__ = "gpukm"  # which is the name that a pickle records
+
+    def __getstate__(self) -> dict[str, Any]:
+        return plain_state(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(restored_state(state))
 
     def _resident(
         self, matrix: Any, sample_weight: Any, metric: str | Metric

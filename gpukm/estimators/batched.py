@@ -103,7 +103,7 @@ def batched_kmeans(
         used[indices] = found.is_complete
         if problems.is_ragged:
             for index, own in zip(indices.tolist(), found.labels, strict=True):
-                labels[index] = arrays.like(X[index], own[: lengths[index]])
+                labels[index] = arrays.labels_like(X[index], own[: lengths[index]])
         else:
             labels[indices] = found.labels
 
@@ -118,7 +118,7 @@ def batched_kmeans(
 
         message = f"{short:,} problem(s) have fewer distinct clusters than n_clusters ({k})."
         warnings.warn(f"{message} Possibly due to duplicate points.", ConvergenceWarning, 2)
-    labels = labels if problems.is_ragged else arrays.like(X, labels)
+    labels = labels if problems.is_ragged else arrays.labels_like(X, labels)
     return BatchedResult(arrays.like(caller, centers), labels, arrays.like(caller, inertia))
 
 

@@ -54,12 +54,13 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
 
         Returns
         -------
-        labels : int32 array of shape (n_samples,), of the type and on the device of `X`
+        labels : array of shape (n_samples,), of the type and on the device of `X`
+            int32, or int64 for a torch tensor.
         """
         if arrays.is_dask(X):
             return self._lazily("predict", X)
         with self._query(X) as (rows, predictor):
-            return arrays.like(X, predictor.labels(rows))
+            return arrays.labels_like(X, predictor.labels(rows))
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre.
@@ -92,13 +93,13 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         Returns
         -------
         distances : float64 array of shape (n_samples, n)
-        indices : int32 array of shape (n_samples, n)
+        indices : int32 array of shape (n_samples, n), or an int64 tensor
             Cluster numbers, as `predict` gives them. Both are in the type and on the device of `X`.
         """
         with self._query(X) as (rows, predictor):
             _check_wanted(n, len(predictor.centers), "centres")
             distances, indices = predictor.top_k(rows, int(n))
-        return arrays.like(X, distances), arrays.like(X, indices)
+        return arrays.like(X, distances), arrays.labels_like(X, indices)
 
     def nearest_rows(self, X: Any, n: int) -> tuple[Any, Any]:
         """The `n` rows of `X` nearest to each centre, nearest first, whatever their own labels.
@@ -164,7 +165,7 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `labels_` in the type and on the device of `X`."""
         self.fit(X, sample_weight=sample_weight)
-        return arrays.like(X, self.labels_) if hasattr(self, "labels_") else self.predict(X)
+        return arrays.labels_like(X, self.labels_) if hasattr(self, "labels_") else self.predict(X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the distance from each row to each centre."""

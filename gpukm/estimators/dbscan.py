@@ -99,7 +99,7 @@ class DBSCAN(Clusterer):
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `labels_` in the type and on the device of `X`."""
-        return arrays.like(X, self.fit(X, sample_weight=sample_weight).labels_)
+        return arrays.labels_like(X, self.fit(X, sample_weight=sample_weight).labels_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -103,7 +103,7 @@ class HierarchicalKMeans(Clusterer):
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return `labels_` in the type and on the device of `X`."""
-        return arrays.like(X, self.fit(X).labels_)
+        return arrays.labels_like(X, self.fit(X).labels_)
 
     def predict(self, X: Any) -> Any:
         """Each row's label in every level, as in `labels_`.
@@ -112,7 +112,7 @@ class HierarchicalKMeans(Clusterer):
         -------
         labels : array of shape (n_samples, len(levels)), of the type and on the device of `X`
         """
-        return arrays.like(X, self._tree().labels(self._leaves(X)))
+        return arrays.labels_like(X, self._tree().labels(self._leaves(X)))
 
     def sample(self, n: int, X: Any = None, *, random_state: Any = None) -> np.ndarray:
         """Draw rows evenly down the tree.

@@ -130,4 +130,4 @@ class SpectralClustering(Clusterer):
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Fit, and return `labels_` in the type and on the device of `X`."""
-        return arrays.like(X, self.fit(X).labels_)
+        return arrays.labels_like(X, self.fit(X).labels_)

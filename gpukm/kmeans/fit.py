@@ -220,7 +220,7 @@ def seed(
 
 def cluster_sizes(labels: np.ndarray, k: int) -> np.ndarray:
     """Less outliers, and in pieces, because bincount widens all that it is given."""
-    pieces = (labels[start : start + 2**22] for start in range(0, len(labels), 2**22))
+    pieces = (labels[start : start + 2**18] for start in range(0, len(labels), 2**18))
     return sum(
         (np.bincount(piece + 1, minlength=k + 1)[1:] for piece in pieces), np.zeros(k, np.int64)
     )

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpukm import KMeans, kmeans_plusplus
+from gpukm import KMeans, batched_kmeans, kmeans_plusplus
 from tests.data import blobs
 from tests.helpers import peak_bytes
 
@@ -72,6 +72,12 @@ def test_torch_tensors(where, dtype):
     assert_array_equal(model.labels_, fit(tensor.detach().float().cpu().numpy(), where).labels_)
     labels = model.predict(tensor)
     assert labels.device == tensor.device and labels.tolist() == model.labels_.tolist()
+    others = (
+        model.fit_predict(tensor),
+        model.nearest_centers(tensor, 2)[1],
+        batched_kmeans(tensor[None], 2).labels,
+    )
+    assert {own.dtype for own in (labels, *others)} == {torch.int64}
 
 
 @pytest.mark.gpu

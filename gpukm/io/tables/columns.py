@@ -84,7 +84,9 @@ def _is_date(name: str, column: Column) -> bool:
     if (whole := column.integers) is None:
         return False
     years, months, days = whole.astype(np.int64) // 10**4, whole // 100 % 100, whole % 100
-    is_written = (years >= 1900) & (years <= 2100) & (months <= 12) & (days <= 31) & (months * days > 0)
+    is_written = (
+        (years >= 1900) & (years <= 2100) & (months <= 12) & (days <= 31) & (months * days > 0)
+    )
     return bool(is_written.all() or (DATE_NAME.fullmatch(name) and whole.min() > 10_000))
 
 

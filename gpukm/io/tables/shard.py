@@ -191,7 +191,9 @@ class TableShard(Shard):
             # The used columns come first. Arrow refuses any that are not plain numbers.
             with suppress(pa.ArrowException):
                 columns = batch.columns.select(range(self.d))
-                return columns.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+                values = columns.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+                if values.dtype in (np.float64, self.dtype):
+                    return values
         parts = [
             self._vectors(batch, name)
             if name in self.widths
@@ -235,7 +237,9 @@ def _transposed(columns: list[np.ndarray], out: np.ndarray) -> np.ndarray:
     """Writes these columns into `out`, a cacheful at a time, and returns their sums."""
     step = max(TRANSPOSED_VALUES // len(columns), 1024)
     for start in range(0, len(out), step):
-        out[start : start + step] = np.array([own[start : start + step] for own in columns], out.dtype).T
+        out[start : start + step] = np.array(
+            [own[start : start + step] for own in columns], out.dtype
+        ).T
     with np.errstate(all="ignore"):
         return np.array([own.sum(dtype=np.float64) for own in columns])
 
