@@ -1,9 +1,13 @@
-// All inline PTX. The emulator supplies its own version of this header.
+// Inline PTX for every card. Hopper's own is in assign/wgmma.cuh.
 #ifndef GPUKM_PTX_CUH
 #define GPUKM_PTX_CUH
 
+#ifndef SHARED_ALIGNMENT
+#define SHARED_ALIGNMENT 128
+#endif
+
 __device__ __forceinline__ unsigned char* dynamic_shared_memory() {
-    extern __shared__ __align__(128) unsigned char memory[];
+    extern __shared__ __align__(SHARED_ALIGNMENT) unsigned char memory[];
     return memory;
 }
 
@@ -36,6 +40,15 @@ __device__ __forceinline__ unsigned short float_to_half(float value) {
     return bits;
 }
 
+// Loads four 8 x 8 matrices of halves. Lane 8m + r names row r of matrix m; each lane receives
+// columns 2 (lane % 4) and 2 (lane % 4) + 1 of row lane / 4 from each matrix.
+__device__ __forceinline__ void load_matrices(unsigned (&fragments)[4], const void* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
 #if __CUDA_ARCH__ >= 800
 
 // Starts copying 16 aligned bytes from global to shared memory.
@@ -56,15 +69,6 @@ __device__ __forceinline__ void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
 }
 
-// Loads four 8 x 8 matrices of halves. Lane 8m + r names row r of matrix m; each lane receives
-// columns 2 (lane % 4) and 2 (lane % 4) + 1 of row lane / 4 from each matrix.
-__device__ __forceinline__ void load_matrices(unsigned (&fragments)[4], const void* row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
 // sums (16 x 8, float) += a (16 x 16, half) * b (16 x 8, half), across the warp.
 __device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
                                              unsigned b1) {
@@ -83,6 +87,31 @@ __device__ __forceinline__ void multiply_add(int (&sums)[4], const unsigned (&a)
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+#else
+
+// Turing has no asynchronous copies, so these land at once.
+__device__ __forceinline__ void copy_16_async(void* to, const void* from) {
+    *static_cast<uint4*>(to) = __ldg(static_cast<const uint4*>(from));
+}
+
+__device__ __forceinline__ void commit_copies() {}
+
+template <int PENDING>
+__device__ __forceinline__ void wait_for_copies() {}
+
+// Its products are 8 deep, with the same fragments as the halves of one that is 16 deep.
+__device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                                             unsigned b1) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        asm volatile(
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+    }
 }
 
 #endif

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpukm.backends.cuda import plan, probe, sources
+from gpukm.backends.cuda import check, plan, probe, sources
 from gpukm.backends.numpy import pruning
 from gpukm.cli import main
 from tests import emulator
@@ -18,6 +18,24 @@ settings.register_profile(
 settings.load_profile("quick")
 
 REAL_CARD = pytest.param("card", marks=pytest.mark.gpu)
+
+
+LAUNCHED = set()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-kernel", action="store_true", help="fail unless each one is launched")
+
+
+def pytest_runtest_logreport(report):
+    LAUNCHED.update(value for name, value in report.user_properties if name == "launched")
+
+
+def pytest_sessionfinish(session):
+    is_asked = session.config.option.every_kernel and not hasattr(session.config, "workerinput")
+    if is_asked and (idle := sorted(sources.kernels().keys() - LAUNCHED)):
+        print(f"\nNo test launched {', '.join(idle)}.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_configure(config):
@@ -57,18 +75,23 @@ def emulate(request, monkeypatch):
     """Inserts an emulated card and returns it. Small problems take the paths of large ones.
 
     It takes `emulator.Card`'s arguments, and `edit`, which rewrites kernels to plant faults.
+    The check on first use is taken as passed unless `checks`.
     """
     if not request.config.is_emulated:
         pytest.skip('the emulator needs CuPy: pip install -e ".[dev,cuda13]"')
     _scale_down(monkeypatch)
-    whole_source = sources.whole_source
+    whole_source, verdict = sources.whole_source, check.verdict
 
-    def insert(*arguments, edit=str, **options):
+    def insert(*arguments, edit=str, checks=False, **options):
+        monkeypatch.setattr(check, "verdict", verdict if checks else lambda *_: check.PASSED)
         monkeypatch.setattr(sources, "whole_source", lambda file: edit(whole_source(file)))
         probe.FINDINGS.clear()
-        return emulator.insert(emulator.Card(*arguments, **options))
+        cards.append(emulator.insert(emulator.Card(*arguments, **options)))
+        return cards[-1]
 
+    cards = []
     yield insert
+    request.node.user_properties += [("launched", name) for own in cards for name in own.launched]
     probe.FINDINGS.clear()
     emulator.remove()
 
@@ -79,6 +102,9 @@ def _device(request):
         return "cpu"
     if request.param == "card":
         _scale_down(request.getfixturevalue("monkeypatch"))
+    elif request.param == "direct":
+        request.getfixturevalue("emulate")(75)
+        probe.probe(0).runtime.distrust_tensor_cores()
     else:
         request.getfixturevalue("emulate")(int(request.param.removeprefix("sm_")))
     return "cuda"
@@ -89,9 +115,9 @@ def device(request):
     return _device(request)
 
 
-@pytest.fixture(params=["numpy", "sm_90", "sm_75", REAL_CARD])
+@pytest.fixture(params=["numpy", "sm_90", "direct", REAL_CARD])
 def any_device(request):
-    """Adds a card that has no tensor-core path."""
+    """Adds a card whose tensor cores are not trusted."""
     return _device(request)
 
 

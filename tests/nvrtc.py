@@ -27,7 +27,8 @@ def compile_file(file, defines, capability):
         raise AssertionError(nvrtc.getProgramLog(program)) from None
     log, cubin = nvrtc.getProgramLog(program), nvrtc.getCUBIN(program) + b"\0"  # CuPy drops one
     nvrtc.destroyProgram(program)
-    assert not re.search("warning|Performance Loss", log), log
+    # The numbered remarks say that ptxas serialized wgmma, or added a wait of its own.
+    assert not re.search(r"warning|\(C75\d\d\)", log), log
 
     def usage(report):
         units = ["registers", "bytes stack frame", "bytes spill stores", "bytes smem"]

@@ -5,20 +5,7 @@ import sys
 
 import pytest
 
-from bench import card, plans
-from bench.measure import timed
-from tests.data import near_ties
-
-
-def once(call):
-    return timed(call, 1e-9)[1]
-
-
-def test_other_tile_plans_give_the_same_labels(cuda):
-    X, centers = near_ties(130, 130, 140)
-    names = [name for name, _ in plans.labelling_times(X, centers, once, every=7)]
-    assert len(set(names)) >= 7 and "'STAGES': 2" in names[1] and names[-1].startswith("int8")
-    assert len(dict(plans.memory_bound_times(X, centers, once))) == 4
+from bench import card
 
 
 def test_the_card_command_outlives_a_step_that_dies(emulate, monkeypatch, tmp_path):

@@ -39,6 +39,13 @@ def choose_backend(device: str, data: Any = None) -> Choice:
     return Choice(NumpyBackend(), finding)
 
 
+def gpu_index(device: str) -> int:
+    """The number in a `device` that must name a GPU."""
+    if not (match := re.fullmatch(r"cuda(?::(\d+))?", device)):
+        raise ValueError(f"device must be 'cuda' or 'cuda:N', not {device!r}.")
+    return int(match[1] or 0)
+
+
 @cache
 def _warn_once(finding: str) -> None:
     warnings.warn(f"gpukm is running on the CPU, not the GPU: {finding}", stacklevel=4)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gpukm import __version__
-from gpukm.cli import choose_k, dedup, demo, fit, info, predict, quantize, report, sample
+from gpukm.cli import choose_k, dedup, demo, fit, info, predict, quantize, report, sample, tune
 from gpukm.cli.output import complain
 from gpukm.errors import DeviceError, describe
 
@@ -25,6 +25,7 @@ for command in (
     sample.sample,
     quantize.quantize,
     info.info,
+    tune.tune,
     demo.demo,
 ):
     app.command()(command)

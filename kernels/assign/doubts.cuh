@@ -38,6 +38,29 @@ struct ClassScores {
         return found;
     }
 
+    // These two read from other blocks, so past the cache.
+    __device__ __forceinline__ void copy(int row, const volatile ClassScores& from) {
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) {
+            best[c][row] = from.best[c][row];
+            second[c][row] = from.second[c][row];
+            center[c][row] = from.center[c][row];
+        }
+    }
+
+    __device__ __forceinline__ void merge(int row, const volatile ClassScores& from) {
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) {
+            const T score = from.best[c][row], runner_up = from.second[c][row];
+            second[c][row] =
+                lesser(lesser(second[c][row], runner_up), greater(best[c][row], score));
+            if (score < best[c][row]) {
+                best[c][row] = score;
+                center[c][row] = from.center[c][row];
+            }
+        }
+    }
+
     // For training, which takes the leader on trust.
     __device__ __forceinline__ void report(int row, index_t place, int* labels,
                                            double* scores) const {

@@ -13,6 +13,22 @@ constexpr double FAR_OUTSIDE = 1e24;  // squared lengths beyond this get no usef
 constexpr float UNBOUNDED = 1e30f;    // their slack is above this
 constexpr float NEVER_NEAREST = 1e38f;
 
+// The fp16 filter's margin, from a vector's squared length and squared rounding residual.
+__device__ __forceinline__ double half_error(double length, double residual, int width) {
+    const double balance = 0x1p-12;  // about the relative size of a residual
+    const double accumulation = (width + 64) * 0x1.2p-22;
+    return (residual / balance + length * (balance + accumulation)) * (1.01 + 4 * accumulation);
+}
+
+// A distance that a whole warp adds up, so within direct_threshold of the exact one.
+__device__ __forceinline__ double shared_distance(const Row& row, const double* center, int d) {
+    double distance = 0.0;
+#pragma unroll 4
+    for (int column = threadIdx.x % WARP; column < d; column += WARP)
+        distance += term(row[column] - center[column]);
+    return lane_sum(distance);
+}
+
 __device__ __forceinline__ void write_margins(double length, double error, double scale,
                                               bool has_direction, float& floor, float& slack) {
     error += 0x1p-20;

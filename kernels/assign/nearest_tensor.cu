@@ -2,54 +2,113 @@
 // tensor_tile.cuh says what a block, a warp and a thread own; blockIdx.y is the problem.
 #include "assign/tensor_tile.cuh"
 
+// The words of `watch`, which count rows over all of a fit's int8 passes.
+enum { SCORED, CROWDED, AMBIGUOUS };
+constexpr index_t TRIAL_ROWS = 4096;  // that int8 scores before it is judged
+
+// Whether so many rows have needed more work that int8 does not pay. The answer then stays.
+__device__ __forceinline__ bool is_dropped(const volatile index_t* watch, float crowded_cost,
+                                           float ambiguous_cost) {
+    const index_t scored = watch[SCORED];
+    const float cost = watch[CROWDED] * crowded_cost + watch[AMBIGUOUS] * ambiguous_cost;
+    return scored >= TRIAL_ROWS && cost > scored;
+}
+
+// Hands this block's scores over. The last of a tile's blocks to arrive gets true, and everyone's
+// scores in `found`. No block waits for another.
+__device__ __forceinline__ bool merge_ranges(TileScores& found, int ranges, float* partials,
+                                             int* arrivals) {
+    __shared__ bool is_last;
+    const int own = blockIdx.x % ranges, row = threadIdx.x;
+    TileScores* tile = reinterpret_cast<TileScores*>(partials) + (blockIdx.x - own);
+    tile[own].copy(row, found);
+    __threadfence();
+    __syncthreads();
+    if (row == 0) {
+        is_last = atomicAdd(arrivals + blockIdx.x / ranges, 1) == ranges - 1;
+        if (is_last) arrivals[blockIdx.x / ranges] = 0;  // for the next launch
+    }
+    __syncthreads();
+    if (!is_last) return false;
+    __threadfence();
+    found.copy(row, tile[0]);
+    for (int range = 1; range < ranges; ++range) found.merge(row, tile[range]);
+    return true;
+}
+
 // Covers `count` rows of each problem, or the *listed_count that `listed` names if that is not
-// negative. `uppers` and `others`, if given, receive bounds for nearest_moved.cu.
+// negative, from `first_place` on. `uppers` and `others`, if given, receive bounds for
+// nearest_moved.cu.
+//
+// Adjacent blocks share a tile of rows and take `range_k` centres each. With several ranges, fewer
+// rows are in use at once, so that they stay in L2, and few rows can still fill the card.
 //
 // INT8 takes the steps, and lists as `crowded` the rows with two candidates in one class: another
-// pass in fp16 costs them less than measuring a whole class.
+// pass in fp16 costs them less than measuring a whole class. Once dropped, it lists every row. A
+// row's cost is a multiple of what int8 saves on one.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
     nearest_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
                    const float* __restrict__ row_slacks, index_t count, index_t first_number,
-                   int width, const index_t* __restrict__ listed,
+                   index_t first_place, int width, const index_t* __restrict__ listed,
                    const index_t* __restrict__ listed_count, const half_t* __restrict__ centers,
                    const float* __restrict__ center_floors, const float* __restrict__ center_slacks,
-                   int padded_k, int* __restrict__ labels, float* __restrict__ uppers,
-                   float* __restrict__ others, index_t* doubt_count,
-                   index_t* __restrict__ doubt_rows, int* __restrict__ doubt_candidates,
-                   const float* __restrict__ row_steps, const float* __restrict__ center_steps,
-                   index_t* __restrict__ crowded, index_t* crowded_count, const index_t* halt) {
+                   int padded_k, int ranges, int range_k, float* partials, int* arrivals,
+                   int* __restrict__ labels, float* __restrict__ uppers, float* __restrict__ others,
+                   index_t* doubt_count, index_t* __restrict__ doubt_rows,
+                   int* __restrict__ doubt_candidates, const float* __restrict__ row_steps,
+                   const float* __restrict__ center_steps, index_t* __restrict__ crowded,
+                   index_t* crowded_count, index_t* watch, float crowded_cost, float ambiguous_cost,
+                   const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ float floors[(1 + INT8) * TILE_ROWS];
+    __shared__ int tile_rows;  // in shared memory, because scoring needs every register
+    __shared__ bool is_idle;
     if (halted(halt)) return;
     const bool is_listed = listed != nullptr && *listed_count >= 0;
-    const index_t present = is_listed ? *listed_count : count;
-    if (static_cast<index_t>(blockIdx.x) * TILE_ROWS >= present) return;
+    const index_t first = first_place + static_cast<index_t>(blockIdx.x / ranges) * TILE_ROWS;
+    const index_t left = (is_listed ? *listed_count : count) - first;
+    if (left <= 0) return;
 
-    const index_t place = lesser(global_thread(), present - 1);  // spare lines repeat the last row
-    const index_t row = is_listed ? listed[place] : blockIdx.y * count + place;
-    numbers[threadIdx.x] = row;
-    floors[threadIdx.x] = row_floors[row];
-    if (INT8) floors[INT8 * TILE_ROWS + threadIdx.x] = row_steps[row];
+    const index_t place = first + lesser<index_t>(threadIdx.x, left - 1);  // spare lines repeat
+    numbers[threadIdx.x] = is_listed ? listed[place] : blockIdx.y * count + place;
+    floors[threadIdx.x] = row_floors[numbers[threadIdx.x]];
+    if (INT8) floors[INT8 * TILE_ROWS + threadIdx.x] = row_steps[numbers[threadIdx.x]];
+    if (threadIdx.x == 0) tile_rows = lesser<index_t>(left, TILE_ROWS);
+    if (INT8 && threadIdx.x == 0) is_idle = is_dropped(watch, crowded_cost, ambiguous_cost);
     __syncthreads();
+    if (INT8 && is_idle) {
+        if (threadIdx.x < left) crowded[claim_place(crowded_count)] = numbers[threadIdx.x];
+        return;
+    }
 
-    const index_t first_center = static_cast<index_t>(blockIdx.y) * padded_k;
-    const TileScores& found = score_tile<false>(
-        rows, numbers, floors, centers + first_center * width, center_floors + first_center,
-        INT8 ? center_steps : nullptr, padded_k, width);
-    if (global_thread() >= present) return;
+    const int range_start = blockIdx.x % ranges * range_k;
+    const index_t start = static_cast<index_t>(blockIdx.y) * padded_k + range_start;
+    TileScores& found = score_tile<false>(rows, numbers, floors, centers + start * width,
+                                          center_floors + start, INT8 ? center_steps : nullptr,
+                                          lesser(range_k, padded_k - range_start), width);
+    if (!INT8 && ranges > 1) {
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) found.center[c][threadIdx.x] += range_start;
+        if (!merge_ranges(found, ranges, partials, arrivals)) return;
+    }
+    if (threadIdx.x >= tile_rows) return;
 
+    const index_t row = numbers[threadIdx.x], number = first_number + row;
     const auto leader = found.leader(threadIdx.x);
-    const float upper = leader.best + row_slacks[row] + center_slacks[first_center + leader.center];
+    const index_t packed_center = static_cast<index_t>(blockIdx.y) * padded_k + leader.center;
+    const float upper = leader.best + row_slacks[row] + center_slacks[packed_center];
     const bool is_clear = leader.second > upper;
-    const index_t number = first_number + row;
     labels[number] = leader.center;
     if (uppers != nullptr) {
         uppers[number] = upper;
         others[number] = is_clear ? leader.second : leader.best;
     }
+    if (INT8) claim_place(watch + SCORED);
     if (INT8 && found.is_crowded(threadIdx.x, upper)) {
         crowded[claim_place(crowded_count)] = row;
+        claim_place(watch + CROWDED);
     } else if (!is_clear) {
         found.record_doubt(threadIdx.x, upper, number, doubt_count, doubt_rows, doubt_candidates);
+        if (INT8) claim_place(watch + AMBIGUOUS);
     }
 }

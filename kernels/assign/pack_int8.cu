@@ -1,59 +1,61 @@
 // As pack.cu, for the int8 filter: each vector is rounded to multiples of a step of its own.
-// A warp owns a vector; a lane, two adjacent columns at a time.
-#include "assign/margins.cuh"
+#include "assign/packing.cuh"
 
-constexpr double BALANCE = 0x1p-7;      // about the relative size of an int8 rounding residual
-constexpr double LARGEST_VALUE = 1e12;  // keeps the product of two steps finite
+constexpr double BALANCE = 0x1p-7;     // about the relative size of an int8 rounding residual
+constexpr float LARGEST_VALUE = 1e12;  // keeps the product of two steps finite
 
 // `width` counts pairs of columns. `steps` receives each step times `multiple`. Clears
 // *crowded_count.
-extern "C" __global__ void __launch_bounds__(256, 4)
+extern "C" __global__ void __launch_bounds__(256, 3)
     pack_int8(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t count,
               index_t padded_count, int d, int width, const double* __restrict__ origin,
-              double scale, float multiple, half_t* __restrict__ packed, float* __restrict__ floors,
-              float* __restrict__ slacks, float* __restrict__ steps, index_t* crowded_count,
-              const index_t* halt) {
-    const index_t vector = global_thread() / WARP;
-    if (halted(halt) || vector >= padded_count) return;
+              const float* __restrict__ narrow_origin, double scale, float multiple,
+              half_t* __restrict__ packed, float* __restrict__ floors, float* __restrict__ slacks,
+              float* __restrict__ steps, index_t* crowded_count, const index_t* halt) {
+    if (halted(halt)) return;
     if (global_thread() == 0 && crowded_count != nullptr) *crowded_count = 0;
-    const int lane = threadIdx.x % WARP;
+    const index_t vector = global_thread() / PACK_LANES;
+    const int lane = threadIdx.x % PACK_LANES, columns = vector < padded_count ? 2 * width : 0;
     const bool is_padding = vector >= count;
     const Row row(rows, affine, lesser(vector, count - 1), d);
-    auto value_at = [&](int column) {
-        return column < d && !is_padding ? (row[column] - origin[column]) * scale : 0.0;
-    };
+    const CenteredRow centered(row, is_padding ? 0 : d, origin, narrow_origin, scale);
 
-    double lowest = 0.0;
-    int unused = 0;
-    for (int column = lane; column < d; column += WARP)
-        lowest = fmin(lowest, -fabs(value_at(column)));
-    warp_nearest(lowest, unused);
-    const float step = static_cast<float>(fmin(fmax(-lowest, 0x1p-40), LARGEST_VALUE) / 127);
-
-    double length = 0.0, rounded_length = 0.0, residual = 0.0;  // all squared
-    for (int pair = lane; pair < width; pair += WARP) {
-        unsigned bits = 0;
+    float largest = 0x1p-40f;
+    for (int first = lane * PACK_COLUMNS; first < columns; first += PACK_STRIDE) {
+        const Columns<float> values = centered.read(first);
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            const double value = value_at(2 * pair + half);
-            const int level =
-                __float2int_rn(fminf(fmaxf(static_cast<float>(value) / step, -127.0f), 127.0f));
-            const double rounded = static_cast<double>(step) * level;
-            bits |= (level & 0xffu) << 8 * half;
-            length += value * value;
-            rounded_length += rounded * rounded;
-            residual += (value - rounded) * (value - rounded);
-        }
-        packed[vector * width + pair] = bits;
+        for (float value : values.values) largest = fmaxf(largest, fabsf(value));
     }
-    length = lane_sum(length);
-    rounded_length = lane_sum(rounded_length);
-    residual = lane_sum(residual);
-    if (lane != 0) return;
+#pragma unroll
+    for (int flip = PACK_LANES / 2; flip > 0; flip /= 2)
+        largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, flip));
+    const float step = fminf(largest, LARGEST_VALUE) / 127, inverse = 1 / step;
+
+    float length = 0.0f, rounded_length = 0.0f, residual = 0.0f;  // all squared
+    for (int first = lane * PACK_COLUMNS; first < columns; first += PACK_STRIDE) {
+        const Columns<float> values = centered.read(first);
+        Columns<int8> levels;
+#pragma unroll
+        for (int i = 0; i < PACK_COLUMNS; ++i) {
+            const float value = values.values[i];
+            const float level = rintf(fminf(fmaxf(value * inverse, -127.0f), 127.0f));
+            const float lost = fmaf(-step, level, value);
+            levels.values[i] = static_cast<int>(level);
+            length += value * value;
+            rounded_length += (step * level) * (step * level);
+            residual += lost * lost;
+        }
+        *reinterpret_cast<Columns<int8>*>(packed + vector * width + first / 2) = levels;
+    }
+    length = lane_sum<PACK_LANES>(length);
+    rounded_length = lane_sum<PACK_LANES>(rounded_length);
+    residual = lane_sum<PACK_LANES>(residual);
+    if (lane != 0 || vector >= padded_count) return;
 
     steps[vector] = step * multiple;
-    const double error = 1.01 * (residual / BALANCE + fmax(length, rounded_length) * BALANCE);
-    write_margins(length, error, scale, row.has_direction(), floors[vector], slacks[vector]);
+    const double error = 1.01 * (residual / BALANCE + fmaxf(length, rounded_length) * BALANCE);
+    write_margins(length, error + centered.rounding_error(length), scale, row.has_direction(),
+                  floors[vector], slacks[vector]);
     if (is_padding) {
         floors[vector] = NEVER_NEAREST;
         slacks[vector] = 0.0f;

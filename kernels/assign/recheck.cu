@@ -1,6 +1,41 @@
-// Exact labels for the rows that a filter left in doubt. A warp owns a row.
+// Exact labels for the rows that a filter left in doubt.
+//
+// A warp owns a row with few candidates. A row that must search a large class is left for the whole
+// block, which first rules out most of the class from the packed centres.
 #include "assign/doubts.cuh"
-#include "rows.cuh"
+#include "assign/margins.cuh"
+
+constexpr int THREADS = 256;
+constexpr int WARPS = THREADS / WARP;
+constexpr int GROUP = 8;            // lanes that read one packed centre together
+constexpr int MOST_COLUMNS = 4096;  // of a row that is scored against packed centres
+
+struct Nearest {
+    double distance;
+    int label;
+
+    __device__ __forceinline__ void offer(const Row& row, const double* centers, int center,
+                                          int d) {
+        const double own = row.exact_distance(centers + static_cast<index_t>(center) * d, d);
+        if (own < distance || (own == distance && center < label)) *this = {own, center};
+    }
+};
+
+// The fp16 centres of one problem, or null `values`.
+struct PackedCenters {
+    const half_t* values;
+    const float* floors;
+    const double* origin;
+    double scale;
+    int width;
+};
+
+__device__ __forceinline__ bool needs_block(const int* candidates, int k) {
+    bool has_whole = false;
+#pragma unroll
+    for (int c = 0; c < CLASSES; ++c) has_whole |= candidates[c] == WHOLE_CLASS;
+    return has_whole && k > CLASSES * WARP;
+}
 
 // Calls `visit` for the row's candidates: all of them, or every `lanes`-th from `lane`.
 template <typename Visitor>
@@ -15,50 +50,138 @@ __device__ __forceinline__ void each_candidate(const int* candidates, int k, int
     }
 }
 
-extern "C" __global__ void __launch_bounds__(128, 4)
-    recheck(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
-            const double* __restrict__ centers, int k, const index_t* __restrict__ doubt_count,
-            const index_t* __restrict__ doubt_rows, const int* __restrict__ doubt_candidates,
-            int* __restrict__ labels, const index_t* halt) {
-    if (halted(halt)) return;
+__device__ __forceinline__ int label_by_warp(const Row& row, int d, const double* centers, int k,
+                                             const int* candidates) {
     const int lane = threadIdx.x % WARP;
-    const index_t count = *doubt_count;
-    for (index_t place = global_thread() / WARP; place < count; place += grid_threads() / WARP) {
-        const index_t number = doubt_rows[place];
-        const Row row(rows, affine, number, d);
-        const double* problem_centers = centers + number / n * k * d;
-        const int* candidates = doubt_candidates + place * CLASSES;
-
-        // A long row is shared out among the lanes, which reads it faster but adds in another
-        // order.
+    if (d >= WARP) {  // the lanes share the row, which reads it faster but adds in another order
         double nearest = infinity(), second = infinity();
         int label = k;
-        if (d >= WARP && row.has_direction()) {
-            each_candidate(candidates, k, 0, 1, [&](int center) {
-                const double* values = problem_centers + static_cast<index_t>(center) * d;
-                double distance = 0.0;
-#pragma unroll 4
-                for (int column = lane; column < d; column += WARP)
-                    distance += term(row[column] - values[column]);
-                distance = lane_sum(distance);
-                second = lesser(second, greater(nearest, distance));
-                label = distance < nearest ? center : label;
-                nearest = lesser(nearest, distance);
-            });
+        each_candidate(candidates, k, 0, 1, [&](int center) {
+            const double distance =
+                shared_distance(row, centers + static_cast<index_t>(center) * d, d);
+            second = lesser(second, greater(nearest, distance));
+            label = distance < nearest ? center : label;
+            nearest = lesser(nearest, distance);
+        });
+        if (second > direct_threshold(nearest, d)) return label;
+    }
+    Nearest own = {infinity(), k};
+    each_candidate(candidates, k, lane, WARP,
+                   [&](int center) { own.offer(row, centers, center, d); });
+    warp_nearest(own.distance, own.label);
+    return own.label;
+}
+
+// Packs the row into `values`, in float32. No centre whose floor and product with those add up to
+// more than the result is as near as `guess`.
+__device__ __forceinline__ float packed_limit(const Row& row, int d, const double* guess,
+                                              const PackedCenters& packed, float* values,
+                                              double* scratch) {
+    double length = 0.0, reach = 0.0;
+    for (int column = threadIdx.x; column < packed.width; column += THREADS) {
+        const double value =
+            column < d ? (row[column] - packed.origin[column]) * packed.scale : 0.0;
+        values[column] = value;
+        length += value * value;
+        if (column < d) reach += term(row[column] - guess[column]);
+    }
+    length = block_sum(length, scratch);
+    reach = direct_threshold(block_sum(reach, scratch), d) * packed.scale * packed.scale;
+    return length < FAR_OUTSIDE ? reach - length + half_error(length, 0.0, packed.width)
+                                : infinity();
+}
+
+// The floor and product of centre `first + CLASSES * i` for lane i of each group.
+__device__ __forceinline__ float packed_score(const float* values, const PackedCenters& packed,
+                                              int first, int k) {
+    const int lane = threadIdx.x % GROUP;
+    float own = 0.0f;
+#pragma unroll 2
+    for (int i = 0; i < GROUP; ++i) {
+        const index_t center = lesser(first + CLASSES * i, k - 1);
+        const uint4* line = reinterpret_cast<const uint4*>(packed.values + center * packed.width);
+        float product = 0.0f;
+#pragma unroll 2
+        for (int chunk = lane; chunk < packed.width / 8; chunk += GROUP) {
+            const uint4 bits = line[chunk];
+            const unsigned pairs[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+            for (int j = 0; j < 8; ++j)
+                product += values[8 * chunk + j] * half_to_float(pairs[j / 2] >> j % 2 * 16);
         }
-        if (!(second > direct_threshold(nearest, d))) {
-            nearest = infinity();
-            label = k;
-            each_candidate(candidates, k, lane, WARP, [&](int center) {
-                const double distance =
-                    row.exact_distance(problem_centers + static_cast<index_t>(center) * d, d);
-                if (distance < nearest || (distance == nearest && center < label)) {
-                    nearest = distance;
-                    label = center;
-                }
-            });
-            warp_nearest(nearest, label);
+        product = lane_sum<GROUP>(product);
+        if (lane == i) own = packed.floors[center] + product;
+    }
+    return own;
+}
+
+__device__ __forceinline__ int label_by_block(const Row& row, int d, const double* centers, int k,
+                                              const int* candidates, int guess,
+                                              const PackedCenters& packed) {
+    __shared__ __align__(16) float values[MOST_COLUMNS];
+    __shared__ double distances[WARPS];
+    __shared__ int found[WARPS];
+    const bool is_packed = packed.values != nullptr && packed.width <= MOST_COLUMNS;
+    const double* guessed = centers + static_cast<index_t>(guess) * d;
+    const float limit = is_packed ? packed_limit(row, d, guessed, packed, values, distances) : 0.0f;
+
+    Nearest own = {infinity(), k};
+    for (int c = 0; c < CLASSES; ++c) {
+        // One call of `offer` serves both cases, which keeps the kernel small.
+        const bool is_whole = candidates[c] == WHOLE_CLASS;
+        const int rounds = is_whole ? (k - 1) / (CLASSES * THREADS) + 1 : 1;
+        for (int round = 0; round < rounds; ++round) {
+            const int center =
+                is_whole ? c + CLASSES * (round * THREADS + threadIdx.x) : candidates[c];
+            bool is_near = center >= 0 && center < k && (is_whole || threadIdx.x == c * WARP);
+            if (is_whole && is_packed && __any_sync(ALL_LANES, is_near))
+                is_near &= !(packed_score(values, packed, center - threadIdx.x % GROUP * CLASSES,
+                                          k) > limit);
+            if (is_near) own.offer(row, centers, center, d);
         }
-        if (lane == 0) labels[number] = label;
+    }
+    return block_lowest(own.distance, own.label, distances, found);
+}
+
+// `packed_centers` may be null. Problems have `n` rows, `k` centres and `padded_k` packed ones.
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+    recheck(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
+            const double* __restrict__ centers, int k, const half_t* __restrict__ packed_centers,
+            const float* __restrict__ center_floors, int padded_k, int width,
+            const double* __restrict__ origin, double scale,
+            const index_t* __restrict__ doubt_count, const index_t* __restrict__ doubt_rows,
+            const int* __restrict__ doubt_candidates, int* labels, const index_t* halt) {
+    __shared__ bool is_left[THREADS];
+    if (halted(halt)) return;
+    // The block's own entries are gridDim.x apart, which spreads a few rows over many blocks.
+    const index_t own_count = (*doubt_count - blockIdx.x + gridDim.x - 1) / gridDim.x;
+    for (index_t first = 0; first < own_count; first += THREADS) {
+        const int present = lesser<index_t>(own_count - first, THREADS);
+        auto entry_of = [&](int turn) { return (first + turn) * gridDim.x + blockIdx.x; };
+        for (int turn = threadIdx.x / WARP; turn < present; turn += WARPS) {
+            const index_t number = doubt_rows[entry_of(turn)];
+            const int* candidates = doubt_candidates + entry_of(turn) * CLASSES;
+            const Row row(rows, affine, number, d);
+            const bool is_wide = row.has_direction() && needs_block(candidates, k);
+            if (threadIdx.x % WARP == 0) is_left[turn] = is_wide;
+            if (is_wide) continue;
+            const int label =
+                row.has_direction()
+                    ? label_by_warp(row, d, centers + number / n * k * d, k, candidates)
+                    : 0;
+            if (threadIdx.x % WARP == 0) labels[number] = label;
+        }
+        __syncthreads();
+        for (int turn = 0; turn < present; ++turn) {
+            if (!is_left[turn]) continue;
+            const index_t number = doubt_rows[entry_of(turn)], problem = number / n;
+            const index_t line = packed_centers == nullptr ? 0 : problem * padded_k;
+            const int label = label_by_block(
+                Row(rows, affine, number, d), d, centers + problem * k * d, k,
+                doubt_candidates + entry_of(turn) * CLASSES, labels[number],
+                {packed_centers + line * width, center_floors + line, origin, scale, width});
+            if (threadIdx.x == 0) labels[number] = label;
+        }
+        __syncthreads();  // the flags are free again
     }
 }

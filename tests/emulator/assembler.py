@@ -48,7 +48,7 @@ class _Launch(ctypes.Structure):
         ("extent_count", ctypes.c_int),
         ("grid", ctypes.c_int * 3),
         *((name, ctypes.c_int) for name in ("threads", "shared_bytes", "local_bytes")),
-        *((name, ctypes.c_int) for name in ("capability", "has_fences", "line")),
+        *((name, ctypes.c_int) for name in ("capability", "has_fenced", "line")),
     )
 
 
@@ -92,7 +92,6 @@ class Kernel:
         body = re.split(r"\n\.(?:visible|weak|func|section)", ptx[start:])[0]
         most_threads = re.search(r"\.maxntid (\d+)", body)
         self.most_threads = int(most_threads[1]) if most_threads else 1024
-        self._has_fences = bool(re.search(r"membar\.(gl|sys)|fence\.\w+\.(gpu|sys)", body))
         self._lay_out(ptx[: ptx.index(".entry ")], body)
         self._assemble(body, ptx.count("\n", 0, start))
 
@@ -178,7 +177,6 @@ class Kernel:
             shared_bytes=self.static_shared_bytes + shared_bytes,
             local_bytes=self._bytes["local"],
             capability=capability,
-            has_fences=self._has_fences,
         )
         if failure := build.machine().run(ctypes.byref(launch)):
             instruction = " ".join(self._lines[launch.line].split())[:120]

@@ -87,6 +87,7 @@ class Card:
         self.gpus = gpus
         self.processors = processors
         self.counts = Counter()
+        self.launched = set()
         self.contexts = set()
         self.full = set()
         self.peak = 0
@@ -272,6 +273,7 @@ class Card:
 
         def run():
             self.counts.update({"launches": 1, kernel.name: 1})
+            self.launched.add(kernel.name)
             kernel.run((x, y, z), threads, shared, parameters, extents, self.capability)
 
         self._queue(stream, run)

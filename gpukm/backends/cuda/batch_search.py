@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.check import tensor_filter
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import Launch
 from gpukm.backends.cuda.sums import sort_by_label
-from gpukm.backends.cuda.tensor import TensorFilter
 
 # Clusters tighter than this, relative to the whole, would blur in fp16.
 FP16_TIGHTNESS = 0.03
@@ -31,8 +31,7 @@ class BatchSearch:
         self.matrix, self.listed, self.centers, self.factors = matrix, listed, centers, factors
         self.runtime, self.count = matrix.runtime, len(listed)
         is_sharp = errors.min() > FP16_TIGHTNESS * matrix.bounds.scatter and not matrix.is_sparse
-        tiles = plan.tensor_plan(matrix.d, self.runtime.limits) if is_sharp else None
-        self.tensor = TensorFilter(matrix, tiles) if tiles else None
+        self.tensor = tensor_filter(matrix) if is_sharp else None
         self.prepare: list[Launch] = []
         if self.tensor:
             packed = matrix.packed

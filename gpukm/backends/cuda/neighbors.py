@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.check import tensor_filter
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.cuda.tensor import Packed, TensorFilter
@@ -19,14 +20,13 @@ LISTED_CENTERS = 2**12  # for one block, so that a large tile does not hold up t
 def _tables(matrix: DeviceMatrix, centers: Any, direct: Defines) -> Iterator[Table]:
     """For each chunk of rows, what neighbors.cu needs. Each table overwrites the one before."""
     runtime, k = matrix.runtime, len(centers)
-    tiles = plan.tensor_plan(matrix.d, runtime.limits) if matrix.suits_tensor_cores else None
-    stride = plan.round_up(k, plan.TILE_CENTERS) if tiles else k
-    dtype = np.dtype(np.float32 if tiles or direct["REAL"] == "float" else np.float64)
+    tensor = tensor_filter(matrix)
+    stride = plan.round_up(k, plan.TILE_CENTERS) if tensor else k
+    dtype = np.dtype(np.float32 if tensor or direct["REAL"] == "float" else np.float64)
     step = min(matrix.n, max(1, plan.TABLE_BYTES // (dtype.itemsize * (stride + matrix.width))))
     table, defines = runtime.empty((step, stride), dtype), {**matrix.defines, "OUT": dtype.name}
     common = {**matrix.arguments, "centers": centers, "k": k, "table": table, "stride": stride}
-    if tiles:
-        tensor = TensorFilter(matrix, tiles)
+    if tensor:
         packed, pack_centers = tensor.pack_centers(centers)
         pack_centers()
         common |= {"center_slacks": packed.slacks, "unit": tensor.scale**-2}
@@ -34,7 +34,7 @@ def _tables(matrix: DeviceMatrix, centers: Any, direct: Defines) -> Iterator[Tab
         common |= {"center_slacks": None, "row_slacks": None, "unit": 1}
     for first in range(0, matrix.n, step):
         count = min(step, matrix.n - first)
-        if tiles:
+        if tensor:
             common["row_slacks"] = _score(tensor, packed, first, count, table)
         else:
             listed = runtime.upload(np.arange(first, first + count))
@@ -120,12 +120,11 @@ def _list_tile_pairs(
     runtime, k = matrix.runtime, len(centers)
     common = {**matrix.arguments, **output, "centers": centers, "k": k}
     common["listed"] = runtime.upload(only.listed, np.int64)
-    tiles = plan.tensor_plan(matrix.d, runtime.limits)
-    if tiles is None:
+    if (tensor := tensor_filter(matrix)) is None:
         bounds = runtime.upload(only.split(plan.DIRECT_ROWS, LISTED_CENTERS))
         runtime.bind("tile_pairs_direct", direct, len(bounds), 256, **common, bounds=bounds)()
         return
-    tensor = TensorFilter(matrix, tiles)
+    tiles = tensor.tiles
     if (rows := matrix.packed) is None:
         rows = tensor.buffers(matrix.n)
         tensor.pack_rows(rows, matrix.n)()

@@ -1,6 +1,6 @@
 """Pure functions from a problem's shape and a card's limits to a launch plan.
 
-The numbers follow from register and shared-memory budgets. None has been tuned on a card.
+The numbers follow from budgets of registers, shared memory and L2. None has been tuned on a card.
 """
 
 import itertools
@@ -24,8 +24,13 @@ CHIP_WORK = 2**21
 PACKED_CHUNK_BYTES = 2**28
 RESERVED_BYTES = 6400  # of shared memory: the static part, and the driver's share
 TABLE_BYTES = 2**28  # of scores at a time, for neighbours
-# By compute capability, the least (d, k) at which a card has shown the int8 filter to be faster.
-INT8_FROM: dict[int, tuple[int, int]] = {}
+SCORES_BYTES = 3 * CLASSES * 4  # of a row's results in a filter
+MERGE_BYTES = 2**27  # of those at a time, when blocks share out the centres
+LEAST_RANGE_TILES = 2  # a block's start and end cost about as much as a tile
+MOST_RANGES = 32
+# From this many multiply-adds a pass, a spot check costs a few percent at most.
+AUDITED_WORK = 2**38
+ROWS_PER_AUDIT = 2**15
 MOST_INT8_COLUMNS = 2**16  # its sums fit 32 bits
 
 
@@ -38,11 +43,20 @@ class Limits(NamedTuple):
 
 
 class TensorPlan(NamedTuple):
-    width: int  # d, padded to whole steps
+    width: int  # d, padded to whole steps; in int8, half of that
     warps_down: int
     depth: int
     stages: int
     rows_resident: bool
+    wgmma: bool = False
+    int8: bool = False
+
+    @property
+    def name(self) -> str:
+        """Of the kernel's variant, which serves any width."""
+        kind = f"{'wgmma' if self.wgmma else 'mma'} {'int8' if self.int8 else 'fp16'}"
+        rows = f"{self.threads} {'resident' if self.rows_resident else 'streamed'} rows"
+        return f"{kind}, {rows}, {self.stages} stages of {2 * self.depth} bytes"
 
     @property
     def threads(self) -> int:
@@ -61,6 +75,8 @@ class TensorPlan(NamedTuple):
             "DEPTH": self.depth,
             "STAGES": self.stages,
             "ROWS_RESIDENT": int(self.rows_resident),
+            **({"WGMMA": 1} if self.wgmma else {}),
+            **({"INT8": 1} if self.int8 else {}),
         }
 
 
@@ -82,16 +98,9 @@ def real_bytes(direct: Mapping[str, object]) -> int:
     return 4 if direct["REAL"] == "float" else 8
 
 
-def int8_plan(d: int, k: int, limits: Limits) -> TensorPlan | None:
-    """The tile shape for the int8 filter, in pairs of columns, or None if it should not run."""
-    least_d, least_k = INT8_FROM.get(limits.capability, (MOST_INT8_COLUMNS + 1, 0))
-    is_faster = least_d <= d <= MOST_INT8_COLUMNS and k >= least_k
-    return tensor_plan(max(ceil_div(d, 2), 9), limits) if is_faster else None
-
-
 def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:
-    """The tile shape for the fp16 filter, or None if direct differences should do the work."""
-    if limits.capability < 80 or d <= 8 or not limits.trusts_tensor_cores:
+    """The default tile shape for the fp16 filter, or None where direct differences serve."""
+    if d <= 8 or not limits.trusts_tensor_cores:
         return None
     depth = 64 if round_up(d, 32) % 64 == 0 or d > 512 else 32
     width = round_up(d, depth)
@@ -103,22 +112,65 @@ def tensor_plan(d: int, limits: Limits) -> TensorPlan | None:
         (TensorPlan(width, 4, depth, 3, False), 1),
         (TensorPlan(width, 4, 32, 3, False), 1),
     ]
+    if limits.capability < 80:  # copies land at once, so a third stage would hide nothing
+        choices = [(TensorPlan(width, 4, 32, 2, resident), 1) for resident in (True, False)]
     for plan, blocks in choices:
         if blocks * (plan.shared_bytes + RESERVED_BYTES) <= limits.shared_bytes:
             return plan
     return None
 
 
-def all_tensor_plans(d: int, limits: Limits) -> list[TensorPlan]:
-    """Every tile shape that fits, for a sweep to try."""
-    shapes = itertools.product((2, 4), (32, 64), (2, 3, 4), (True, False))
-    plans = (TensorPlan(round_up(d, shape[1]), *shape) for shape in shapes)
-    results_bytes = 3 * CLASSES * 4  # a row's; they reuse the tiles' memory
+def candidate_plans(d: int, limits: Limits) -> list[TensorPlan]:
+    """Every filter that the card can run on `d` columns, for tuning to try.
+
+    Those in fp16 have the default's width, since they read the same packed rows.
+    """
+    if (default := tensor_plan(d, limits)) is None:
+        return []
+    has_async_copies = limits.capability >= 80
+    stages = (3, 4) if has_async_copies else (2,)
+    wgmma = (False, True) if limits.capability == 90 else (False,)
+    int8 = (False, True) if has_async_copies and d <= MOST_INT8_COLUMNS else (False,)
+    plans = (
+        TensorPlan(round_up(ceil_div(d, 2), shape[1]) if shape[-1] else default.width, *shape)
+        for shape in itertools.product((2, 4), (32, 64), stages, (True, False), wgmma, int8)
+    )
     return [
         plan
         for plan in plans
-        if results_bytes * plan.threads <= plan.shared_bytes <= limits.shared_bytes - RESERVED_BYTES
+        if plan.width % plan.depth == 0
+        # A row's results reuse the tiles' memory.
+        and SCORES_BYTES * plan.threads <= plan.shared_bytes <= limits.shared_bytes - RESERVED_BYTES
     ]
+
+
+def rows_in_use(tiles: TensorPlan, limits: Limits) -> int:
+    """The rows that a card's blocks hold at once, if each has a tile of its own."""
+    fitting = limits.shared_bytes // (tiles.shared_bytes + RESERVED_BYTES)
+    return limits.processors * min(fitting * tiles.threads, 256)
+
+
+def center_ranges(tiles: TensorPlan, count: int, padded_k: int, limits: Limits) -> int:
+    """Among how many blocks the centres are shared out, for each tile of `count` rows.
+
+    Streamed rows are read again for every tile of centres, so those in use should fit L2. They get
+    half of it, since the centres pass through too. And few rows should still fill the card.
+    """
+    in_use = rows_in_use(tiles, limits)
+    for_l2 = 1 if tiles.rows_resident else ceil_div(4 * in_use * tiles.width, limits.l2_bytes)
+    for_occupancy = in_use // round_up(count, tiles.threads)
+    most = min(MOST_RANGES, padded_k // (LEAST_RANGE_TILES * TILE_CENTERS))
+    return max(1, min(max(for_l2, for_occupancy), most))
+
+
+def accumulation_error(width: int) -> float:
+    """What margins.cuh allows a tensor core to lose, as a share of two vectors' squared lengths."""
+    return (width + 64) * 1.125 * 2.0**-22
+
+
+def audited_rows(n: int, d: int, k: int) -> int:
+    """How many labels of a pass are measured against every centre."""
+    return min(max(n // ROWS_PER_AUDIT, 4), 64) if n * d * k >= AUDITED_WORK else 0
 
 
 def fused_plan(n: int, d: int, k: int, real_bytes: int, limits: Limits) -> FusedPlan | None:

@@ -149,7 +149,7 @@ def _try_kernels(runtime: Runtime) -> Probe:
             return _failed("a test kernel gave a wrong answer")
     return Probe(
         runtime,
-        f"{runtime.name} (sm_{capability}) passed a test kernel, "
+        f"{runtime.identity.card} (sm_{capability}) passed a test kernel, "
         f"with CuPy {runtime.cupy.__version__}.",
     )
 

@@ -3,13 +3,13 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from gpukm.backends.cuda import sources
+from gpukm.backends.cuda import records, sources, tuned
 from gpukm.backends.cuda.compiler import Compiler, Variant
 from gpukm.backends.cuda.plan import Limits
 from gpukm.errors import DeviceMemoryError
@@ -37,7 +37,16 @@ class Runtime:
     def __init__(self, cupy: Any, index: int) -> None:
         self.cupy = cupy
         self.index = index
-        self.name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.identity = records.Identity(
+            card=properties["name"].decode(),
+            uuid=bytes(properties["uuid"])[:16].hex(),
+            driver=cupy.cuda.runtime.driverGetVersion(),
+            nvrtc="{}.{}".format(*cupy.cuda.nvrtc.getVersion()),
+            cupy=cupy.__version__,
+            kernels=sources.digest(),
+        )
+        self.timings = tuned.parse(records.read(self.identity, "tuning"))
 
         def attribute(number: int) -> int:
             return cupy.cuda.runtime.deviceGetAttribute(number, index)
@@ -78,13 +87,16 @@ class Runtime:
             self.cupy.cuda.runtime.deviceSynchronize()  # the caller's arrays may be on any stream
             self._thread.is_active = True
             try:
-                yield
+                with ExitStack() as self._thread.exits:
+                    self._thread.entered = {}
+                    yield
             except Exception as error:
-                if not self._is_out_of_memory(error):
+                if not self.is_out_of_memory(error):
                     raise
                 raise DeviceMemoryError(f"cuda:{self.index}: {error}. {MEMORY_ADVICE}") from error
             finally:
                 self._thread.is_active = False
+                self._thread.entered = {}
             self.cupy.cuda.runtime.deviceSynchronize()
             pool = self.cupy.get_default_memory_pool()
             if pool.free_bytes() > KEPT_BYTES:  # torch and others cannot use CuPy's idle memory
@@ -92,7 +104,16 @@ class Runtime:
             if "_copy_stream" in self.__dict__:
                 self.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
-    def _is_out_of_memory(self, error: Exception) -> bool:
+    def during_call(self, context: Callable[["Runtime"], AbstractContextManager]) -> Any:
+        """The value of `context(self)`, which is entered once in a call and left at its end."""
+        if context not in self._thread.entered:
+            self._thread.entered[context] = self._thread.exits.enter_context(context(self))
+        return self._thread.entered[context]
+
+    def distrust_tensor_cores(self) -> None:
+        self.limits = self.limits._replace(trusts_tensor_cores=False)
+
+    def is_out_of_memory(self, error: Exception) -> bool:
         """CuPy's pool has an error of its own; with no pool it is CUDA's, and RMM's is C++'s."""
         cuda = self.cupy.cuda
         if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
@@ -112,7 +133,7 @@ class Runtime:
         try:
             return self.cupy.empty(shape, dtype)
         except Exception as error:
-            if not (isinstance(error, MemoryError) or self._is_out_of_memory(error)):
+            if not (isinstance(error, MemoryError) or self.is_out_of_memory(error)):
                 raise
             sizes = shape if isinstance(shape, tuple) else (shape,)
             needed = math.prod(sizes) * np.dtype(dtype).itemsize

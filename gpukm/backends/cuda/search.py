@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.audit import audit_launches
+from gpukm.backends.cuda.check import tensor_filter
+from gpukm.backends.cuda.labelling import Job, TensorLabelling, direct_launches
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import Launch, run
 from gpukm.backends.cuda.sources import Defines
@@ -33,9 +36,7 @@ class Search:
         self.fused = plan.fused_plan(
             self.n, matrix.d, self.k, plan.real_bytes(direct), runtime.limits
         )
-        is_tensor = matrix.suits_tensor_cores and not self.fused
-        tiles = plan.tensor_plan(matrix.d, runtime.limits) if is_tensor else None
-        self.tensor = TensorFilter(matrix, tiles) if tiles else None
+        self.tensor = None if self.fused else tensor_filter(matrix)
 
     @property
     def can_prune(self) -> bool:
@@ -50,34 +51,22 @@ class Search:
         """To prune, pass `moved`: the list of centres that moved, and a flag for each centre."""
         if self.fused:
             return [self.fused_launch(None, None)]
-        runtime, n = self.runtime, self.matrix.n
+        n = self.matrix.n
         if self.matrix.is_sparse:
             return self.matrix.score_batch(
                 self.direct, listed=None, count=n, centers=self.centers, factors=None, k=self.k,
                 found_labels=self.labels, found_scores=None, halt=self.status.halt,
             )  # fmt: skip
-        outputs = {
-            "labels": self.labels,
-            "doubt_count": self.status.doubt_count,
-            "doubt_rows": runtime.empty(n, np.int64),
-            "doubt_candidates": runtime.empty((n, plan.CLASSES), np.int32),
-        }
-        if self.tensor and moved:
-            filters = self.tensor.pruned(self.centers, *moved, self.status, outputs)
-        elif self.tensor:
-            filters = self.tensor.all_rows(self.centers, self.problems, self.status.halt, outputs)
+        job = Job.of(self.matrix, self.centers, self.problems, self.labels, self.status)
+        if self.tensor:
+            labelling = TensorLabelling(job, self.tensor)
+            launches = labelling.pruned(*moved, self.status) if moved else labelling.launches()
+            launches += audit_launches(job, self.direct)
         else:
-            grid = plan.ceil_div(self.n, plan.DIRECT_ROWS), self.problems
-            filters = [
-                runtime.bind("nearest_tiled", self.direct, grid, 256, **self._inputs, **outputs)
-            ]
-        blocks = min(plan.ceil_div(n, 4), 16 * runtime.limits.processors)
-        recheck = runtime.bind(
-            "recheck", self.matrix.defines, blocks, 128, **self._inputs, **outputs
-        )
+            launches = direct_launches(job, self.direct)
         if self.problems == 1:
-            return [*filters, recheck]
-        return [*filters, recheck, runtime.spread_over(
+            return launches
+        return [*launches, self.runtime.spread_over(
             "stack_labels", {}, n, 256,
             count=n, n=self.n, k=self.k, labels=self.labels, halt=self.status.halt,
         )]  # fmt: skip

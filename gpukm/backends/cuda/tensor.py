@@ -1,17 +1,18 @@
-"""Launches for the tensor-core filters, and the packed copies that they read."""
+"""The packed copies that tensor-core kernels read, and launches of those kernels."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukm.backends.arrays import center_dtype_for
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import Launch
-from gpukm.backends.cuda.status import Status
 
 # The rows' extent is scaled to about this, which leaves room in fp16 both above and below.
 PACKED_EXPONENT = 10
+PACK_LANES = 8  # in packing.cuh
 CENTER_DEFINES = {"ROW": "float64", "UNIT": 0}
 
 
@@ -31,15 +32,39 @@ class Packed(NamedTuple):
         return {"centers": self.values, "center_floors": self.floors, "center_factors": self.slacks}
 
 
+class PackedInt8(NamedTuple):
+    packed: Packed
+    steps: Any
+
+
 class TensorFilter:
-    def __init__(self, matrix: DeviceMatrix, tiles: plan.TensorPlan) -> None:
-        self.matrix, self.tiles, self.runtime = matrix, tiles, matrix.runtime
-        self.origin = self.runtime.upload(matrix.bounds.mean)
+    """Get one from `check.tensor_filter`, which first makes sure that the card can be trusted."""
+
+    def __init__(
+        self, matrix: DeviceMatrix, tiles: plan.TensorPlan, keeps_copy: bool = False
+    ) -> None:
+        self.matrix = matrix
+        self.tiles = tiles
+        self.runtime = matrix.runtime
         self.scale = 2.0 ** min(PACKED_EXPONENT - math.frexp(matrix.bounds.extent)[1], 400)
-        if matrix.packed is None and self._is_worth_keeping():
+        self.origin, self._narrow_origin = self._origins(matrix.bounds.mean)
+        if matrix.packed is None and (keeps_copy or self._is_worth_keeping()):
             packed = self.buffers(matrix.n)
             self.pack_rows(packed, matrix.n)()
             matrix.packed = packed
+
+    def _origins(self, mean: np.ndarray) -> tuple[Any, Any]:
+        """The origin in float64 and, if rows can be centred in float32, in that too."""
+        wide = np.zeros(plan.round_up(len(mean), 128))  # as wide as any packed row
+        wide[: len(mean)] = mean
+        # A unit row's rounding is not relative to its distance from the origin, so must stay small.
+        largest_scale = 2.0**15 if self.matrix.metric.is_unit else 2.0**60
+        is_narrow = center_dtype_for(self.matrix.element) == np.float32
+        if not (is_narrow and 2.0**-60 <= self.scale <= largest_scale):
+            return self.runtime.upload(wide), None
+        narrow = wide.astype(np.float32)
+        both = self.runtime.upload(np.append(narrow.astype(np.float64), narrow.view(np.float64)))
+        return both[: len(wide)], both[len(wide) :].view(np.float32)
 
     def _is_worth_keeping(self) -> bool:
         """A large copy is kept only if there is room, and never of one-byte rows."""
@@ -53,13 +78,24 @@ class TensorFilter:
         return Packed(values, empty(count, np.float32), empty(count, np.float32))
 
     def _pack(self, defines: Any, into: Packed, problems: int, **arguments: Any) -> Launch:
-        blocks = plan.ceil_div(arguments["padded_count"] * plan.WARP, 256)
+        blocks = plan.ceil_div(arguments["padded_count"] * PACK_LANES, 256)
         optional = dict.fromkeys(["listed", "listed_count", "factors", "halt"])
         return self.runtime.bind(
             "pack", defines, (blocks, problems), 256,
-            d=self.matrix.d, width=self.tiles.width, origin=self.origin, scale=self.scale,
-            packed=into.values, floors=into.floors, slacks=into.slacks, **optional | arguments,
+            **self._packing(into), **optional | arguments,
         )  # fmt: skip
+
+    def _packing(self, into: Packed) -> dict[str, Any]:
+        return {
+            "d": self.matrix.d,
+            "width": into.values.shape[1],
+            "origin": self.origin,
+            "narrow_origin": self._narrow_origin,
+            "scale": self.scale,
+            "packed": into.values,
+            "floors": into.floors,
+            "slacks": into.slacks,
+        }
 
     def pack_rows(self, into: Packed, count: int, start: int = 0, **optional: Any) -> Launch:
         matrix = self.matrix
@@ -89,93 +125,33 @@ class TensorFilter:
             width=tiles.width, **arguments,
         )  # fmt: skip
 
-    def all_rows(
-        self, centers: Any, problems: int, halt: Any, outputs: dict[str, Any]
-    ) -> list[Launch]:
-        """Launches that filter every row, packing them a chunk at a time if no copy is kept."""
-        n, packed_rows = self.matrix.n // problems, self.matrix.packed
-        packed, pack_centers = self.pack_centers(centers, problems, halt=halt)
-        padded_k = len(packed.floors) // problems
-        common = dict.fromkeys(["listed", "listed_count", "uppers", "others"]) | outputs
-        common |= {"padded_k": padded_k, "halt": halt}
-        common |= dict.fromkeys(["row_steps", "center_steps", "crowded", "crowded_count"])
-        if packed_rows is not None:
-            int8 = plan.int8_plan(self.matrix.d, len(centers), self.runtime.limits)
-            first_pass = self._in_int8(int8, centers, common) if int8 and problems == 1 else []
-            return [*first_pass, pack_centers, self.bind(
-                "nearest_tensor", n, problems, **packed_rows.as_rows(), count=n, first_number=0,
-                **packed.as_centers(), **common,
-            )]  # fmt: skip
-        launches = [pack_centers]
-        chunk = self.buffers(min(n, max(1, plan.PACKED_CHUNK_BYTES // (2 * self.tiles.width))))
-        for problem in range(problems):
-            own = Packed(*(part[problem * padded_k : (problem + 1) * padded_k] for part in packed))
-            for start in range(0, n, len(chunk.floors)):
-                first, count = problem * n + start, min(len(chunk.floors), n - start)
-                launches.append(self.pack_rows(chunk, count, first, halt=halt))
-                launches.append(self.bind(
-                    "nearest_tensor", count, **chunk.as_rows(), count=count, first_number=first,
-                    **own.as_centers(), **common,
-                ))  # fmt: skip
-        return launches
-
-    def _in_int8(
-        self, tiles: plan.TensorPlan, centers: Any, common: dict[str, Any]
-    ) -> list[Launch]:
-        """Launches that filter in int8. `common` is left listing the rows that fp16 must redo."""
-        matrix, runtime, n, k = self.matrix, self.runtime, self.matrix.n, len(centers)
-        crowded = {
-            "crowded": runtime.empty(n, np.int64),
-            "crowded_count": runtime.empty(1, np.int64),
-        }
-
-        def pack(defines: Any, padded_count: int, **arguments: Any) -> tuple[Packed, Any, Launch]:
-            into, steps = self.buffers(padded_count, tiles), runtime.empty(padded_count, np.float32)
-            return into, steps, runtime.spread_over(
-                "pack_int8", defines, padded_count * plan.WARP, 256, padded_count=padded_count,
-                width=tiles.width, origin=self.origin, scale=self.scale, packed=into.values,
-                floors=into.floors, slacks=into.slacks, steps=steps, **arguments,
+    def has_int8(self, tiles: plan.TensorPlan) -> bool:
+        """Whether the matrix keeps an int8 copy, which is made now if there is room for it."""
+        matrix, runtime = self.matrix, self.runtime
+        is_wanted = matrix.packed_int8 is None and matrix.packed is not None
+        if is_wanted and 4 * matrix.n * tiles.width < runtime.free_bytes():
+            rows, pack = self._pack_int8(
+                matrix.defines, tiles, matrix.n, rows=matrix.values, affine=matrix.affine,
+                count=matrix.n, multiple=1, crowded_count=None, halt=None,
             )  # fmt: skip
+            pack()
+            matrix.packed_int8 = rows, runtime.upload(np.zeros(3, np.int64))  # and their watch
+        return matrix.packed_int8 is not None
 
-        if matrix.packed_int8 is None:
-            *matrix.packed_int8, pack_rows = pack(
-                matrix.defines, n, **matrix.arguments, count=n, multiple=1, crowded_count=None,
-                halt=None,
-            )  # fmt: skip
-            pack_rows()
-        rows, row_steps = matrix.packed_int8
-        packed, center_steps, pack_centers = pack(
-            CENTER_DEFINES, common["padded_k"], rows=centers, affine=None, d=matrix.d, count=k,
-            multiple=-2, crowded_count=crowded["crowded_count"], halt=common["halt"],
+    def pack_int8_centers(
+        self, tiles: plan.TensorPlan, centers: Any, **arguments: Any
+    ) -> tuple[PackedInt8, Launch]:
+        return self._pack_int8(
+            CENTER_DEFINES, tiles, plan.round_up(len(centers), plan.TILE_CENTERS),
+            rows=centers, affine=None, count=len(centers), multiple=-2, **arguments,
         )  # fmt: skip
-        search = runtime.bind(
-            "nearest_tensor", tiles.defines | {"INT8": 1}, plan.ceil_div(n, tiles.threads),
-            tiles.threads, tiles.shared_bytes, width=tiles.width, **rows.as_rows(), count=n,
-            first_number=0, **packed.as_centers(),
-            **common | crowded | {"row_steps": row_steps, "center_steps": center_steps},
-        )  # fmt: skip
-        common.update(listed=crowded["crowded"], listed_count=crowded["crowded_count"])
-        return [pack_centers, search]
 
-    def pruned(
-        self, centers: Any, moved: Any, has_moved: Any, status: Status, outputs: dict[str, Any]
-    ) -> list[Launch]:
-        """Launches that score the centres that moved, then filter only the rows that may change."""
-        n, empty, halt = self.matrix.n, self.runtime.empty, status.halt
-        bounds = {"uppers": empty(n, np.float32), "others": empty(n, np.float32)}
-        unsettled = empty(n, np.int64)
-        packed, pack_moved = self.pack_centers(
-            centers, listed=moved, listed_count=status.moved_count, halt=halt
-        )
-        score_moved = self.bind(
-            "nearest_moved", n, **self.matrix.packed.as_rows(), n=n, **packed.as_centers(),
-            moved=moved, moved_count=status.moved_count, has_moved=has_moved,
-            labels=outputs["labels"], **bounds, unsettled=unsettled,
-            unsettled_count=status.unsettled_count, halt=halt,
+    def _pack_int8(
+        self, defines: Any, tiles: plan.TensorPlan, padded_count: int, **arguments: Any
+    ) -> tuple[PackedInt8, Launch]:
+        into = self.buffers(padded_count, tiles)
+        steps = self.runtime.empty(padded_count, np.float32)
+        return PackedInt8(into, steps), self.runtime.spread_over(
+            "pack_int8", defines, padded_count * PACK_LANES, 256,
+            padded_count=padded_count, **self._packing(into), steps=steps, **arguments,
         )  # fmt: skip
-        listed = {"listed": unsettled, "listed_count": status.unsettled_count}
-        return [
-            pack_moved,
-            score_moved,
-            *self.all_rows(centers, 1, halt, outputs | bounds | listed),
-        ]

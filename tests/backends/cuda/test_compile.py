@@ -4,12 +4,13 @@ import itertools
 
 import pytest
 
-from gpukm.backends.cuda import plan, sources
+from gpukm.backends.cuda import check, plan, sources
 from gpukm.datasets.checks import ELEMENTS
 from tests.emulator import CARDS
 from tests.nvrtc import compile_file
 
 FILES = sorted({file for file, _ in sources.kernels().values()})
+HOPPER = plan.Limits(90, 1, CARDS[90])
 NARROW = {"ROW": "float32", "UNIT": 0, "REAL": "float"}
 WIDE = {"ROW": "float64", "UNIT": 1, "REAL": "double"}
 SPARSE = {"ROW": "sparse", "UNIT": 1, "REAL": "double"}
@@ -27,16 +28,15 @@ PARAMETERS = {
 }
 
 
-def variants(file, capability):
+def variants(file, capability, is_thorough=True):
     code = sources.whole_source(file)
     file = file.rpartition("/")[2]
     if "GPUKM_TENSOR_TILE_CUH" in code:
         limits = plan.Limits(capability, 1, CARDS[capability])
-        plans = {plan.tensor_plan(d, limits) for d in range(9, 1100)} - {None}
-        shapes = [tiles.defines for tiles in {tiles._replace(width=0) for tiles in plans}]
+        plans = sorted(check.default_plans(limits).values())
         if file == "tile_pairs_tensor.cu":
-            return [tiles.defines | WIDE for tiles in sorted(plans)[-1:]]  # the most registers
-        return shapes + [shape | {"INT8": 1} for shape in shapes if file == "nearest_tensor.cu"]
+            return [plans[-1].defines | WIDE]  # the most registers
+        return [tiles.defines for tiles in (plans if is_thorough else plans[-1:])]
     if file == "sparse_rows.cu":
         return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
@@ -58,6 +58,18 @@ def test_the_sources_are_ascii():
     assert [file for file in FILES if not sources.whole_source(file).isascii()] == []
 
 
+def test_every_kernel_for_hopper():
+    for file in FILES:
+        assert_compiles(file, variants(file, 90, is_thorough=False)[0], 90)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tiles", plan.candidate_plans(128, HOPPER), ids=lambda tiles: tiles.name)
+def test_every_candidate_for_hopper(tiles):
+    assert_compiles("assign/nearest_tensor.cu", tiles.defines, 90)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", CARDS)
 def test_every_kernel_on_every_card(capability):
     for file in FILES:
@@ -65,6 +77,7 @@ def test_every_kernel_on_every_card(capability):
             assert_compiles(file, defines, capability)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("element", sorted(ELEMENTS - {"float32", "float64"}))
 def test_every_element_type(element):
     for file in FILES:

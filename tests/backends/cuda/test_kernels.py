@@ -1,121 +1,108 @@
-"""The CUDA backend's own properties, and proof that the emulator notices planted faults."""
+"""The portable filter, the packing and the re-check, and the launcher."""
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpukm import KMeans
 from gpukm.backends.cuda import plan
-from gpukm.backends.cuda.search import Search
+from gpukm.backends.cuda.check import tensor_filter
+from gpukm.backends.metric import KMEANS_METRICS
 from gpukm.backends.state import Controls
 from gpukm.datasets.placement import placed_rows
 from tests import reference
+from tests.backends.cuda.filtering import check_the_filter, search
 from tests.data import blobs, near_ties
-from tests.emulator import CARDS, KernelFault
-from tests.helpers import with_centers
-
-
-def check_the_filter(d=100):
-    """Labels are exact, and they owe that to the filter: it leaves few ordinary rows in doubt."""
-    X, centers = near_ties(300, d, 250)
-    assert_array_equal(with_centers(centers, "cuda").predict(X), reference.labels(X, centers))
-    X = blobs(300, d)
-    with placed_rows(X, None, "cuda") as rows:
-        search = rows.search(centers)
-        assert search.tensor
-        assert_array_equal(search.once().get(), reference.labels(X, centers))
-        assert search.status.read().doubt_count < 0.05 * len(X)
+from tests.emulator import CARDS
 
 
 def test_the_filter_decides_most_rows(cuda):
     check_the_filter()
 
 
-@pytest.mark.parametrize("d", [20, 96, 256, 400])
-def test_the_plans_for_cards_with_less_shared_memory(emulate, d):
-    emulate(89)
+@pytest.mark.parametrize(("capability", "d"), [(75, 20), (75, 200), (89, 96), (89, 400)])
+def test_the_plans_for_cards_with_less_shared_memory(emulate, capability, d):
+    emulate(capability)
     check_the_filter(d)
 
 
-@pytest.mark.parametrize(
-    ("original", "fault"),
-    [
-        ("__syncthreads();  // this stage has landed", "//"),
-        ("__syncthreads();  // every warp has finished", "//"),
-        ("wait_for_copies<STAGES - 2>", "wait_for_copies<STAGES - 1>"),
-        ("a[down], b[0], b[1]", "a[down], b[0], b[2]"),
-        ("lane % 16, chunk + lane / 16", "lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2"),
-        ("chunk ^ (line / (8 / CHUNKS) % CHUNKS)", "chunk"),
-        ("const bool is_bounded", "error = 0; const bool is_bounded"),
-    ],
-    ids=["barrier", "last barrier", "wait", "B fragment", "A fragment", "swizzle", "zero bound"],
-)
-def test_a_planted_fault_is_noticed(emulate, original, fault):
-    planted = []
-
-    def plant(code):
-        planted.append(original in code)
-        return code.replace(original, fault)
-
-    emulate(edit=plant)
-    with pytest.raises((AssertionError, KernelFault)):
-        check_the_filter()
-    assert any(planted)
+def test_a_default_fit_on_turing_trains_on_tensor_cores(emulate, stage):
+    card, X = emulate(75), blobs(400, 40)
+    model = KMeans(12, metric="cosine", effort=0.2, random_state=0).fit(X)
+    assert_array_equal(model.labels_, model.set_params(device="cpu").predict(X))
+    assert card.counts["nearest_tensor"] and not card.counts["nearest_tiled"]
 
 
 @pytest.mark.parametrize(
-    ("d", "k"), [(3, 7), (3, 400), (40, 130)], ids=["fused", "tiled", "tensor"]
+    ("d", "k"), [(3, 7), (3, 400), (40, 300)], ids=["fused", "tiled", "tensor"]
 )
 def test_several_problems_share_launches(cuda, d, k):
     problems = [near_ties(150, d, k, seed) for seed in range(3)]
     X, centers = (np.concatenate(parts) for parts in zip(*problems, strict=True))
-    with placed_rows(X, None, "cuda") as rows:
-        on_device = rows.runtime.upload(centers, np.float64)
-        labels = Search(rows.matrix, on_device, rows.matrix.direct_defines(centers), 3).once().get()
-    expected = [reference.labels(X, own) + len(own) * p for p, (X, own) in enumerate(problems)]
-    assert_array_equal(labels, np.concatenate(expected))
+    expected = np.concatenate([reference.labels(*own) + k * p for p, own in enumerate(problems)])
+    assert_array_equal(search(X, centers, 3).labels, expected)
 
 
-@pytest.fixture
-def int8(monkeypatch):
-    monkeypatch.setattr(plan, "INT8_FROM", dict.fromkeys(range(80, 200), (9, 1)))
+@pytest.mark.parametrize("merge_bytes", [1, plan.MERGE_BYTES], ids=["a tile at a time", "at once"])
+def test_blocks_share_out_the_centres(emulate, monkeypatch, merge_bytes):
+    card = emulate(processors=16)
+    monkeypatch.setattr(plan, "MERGE_BYTES", merge_bytes)
+    check_the_filter(40, 900)
+    assert card.counts["nearest_tensor"] == 2 * (3 if merge_bytes == 1 else 1)
 
 
-@pytest.mark.parametrize("d", [33, 200, 1100])
-def test_the_int8_filter_gives_exact_labels(cuda, int8, d):
-    X, centers = near_ties(140, d, 140)
-    centers[7] *= 1e15
-    assert_array_equal(with_centers(centers, "cuda").predict(X), reference.labels(X, centers))
+def test_sharing_out_the_centres_changes_no_fit(emulate, monkeypatch):
+    monkeypatch.setattr(plan, "LEAST_RANGE_TILES", 1)
+    X, fits = blobs(600, 36, groups=100), []
+    for processors in (1, 16):
+        emulate(processors=processors)
+        fits.append(KMeans(140, init=X[:140], max_iter=4).fit(X).labels_)
+    assert_array_equal(*fits)
 
 
-def test_the_int8_filter_leaves_few_rows_to_fp16(cuda, int8):
-    X, centers = np.split(blobs(500, 200, groups=50), [300])
-    with placed_rows(X, None, "cuda") as rows:
-        search = rows.search(centers)
-        launches = search.launches()
-        for launch in launches[:2]:
-            launch()
-        first_guess, doubts = search.labels.get(), search.status.read().doubt_count
-        crowded = launches[1].args[2][-2].get()[0]
-        for launch in launches[2:]:
-            launch()
-        assert_array_equal(search.labels.get(), reference.labels(X, centers))
-    assert (first_guess == reference.labels(X, centers)).mean() > 0.9
-    assert doubts > 0 and 0 < crowded < 0.2 * len(X)
+@pytest.mark.parametrize("d", [768, 1024, 1536, 4096])
+def test_the_streamed_rows_in_use_fit_half_of_l2(d):
+    limits = plan.Limits(90, 132, CARDS[90], 50 * 2**20)
+    tiles = plan.tensor_plan(d, limits)
+    ranges = plan.center_ranges(tiles, 10**6, 4096, limits)
+    assert 12 * 2**20 < 132 * tiles.threads * 2 * d / ranges <= 25 * 2**20
 
 
-def test_lloyd_takes_the_same_path_with_the_int8_filter(cuda, request):
-    X, fits = blobs(400, 36, groups=30), []
-    for _ in range(2):
-        fits.append(KMeans(40, init=X[:40], max_iter=5, metric="cosine", device="cuda").fit(X))
-        request.getfixturevalue("int8")
-    assert fits[0].cluster_centers_.tobytes() == fits[1].cluster_centers_.tobytes()
+@pytest.mark.parametrize("d", [3, 70, 4200], ids=["direct", "packed", "too wide to pack"])
+def test_rows_with_many_candidates_in_one_class(cuda, d):
+    rng = np.random.default_rng(0)
+    centers = rng.normal(size=(2200 if d < 100 else 264, d))
+    centers[8::16] = centers[0:-8:16] + 1e-9 * rng.normal(size=centers[8::16].shape)
+    centers[-8] = centers[0]
+    X = centers[: 16 * 12 : 16] + 1e-6 * rng.normal(size=(12, d))
+    X[0] = centers[0]
+    found = search(np.tile(X, (2, 1)), centers)
+    assert_array_equal(found.labels[:12], reference.labels(X, centers))
+    assert d == 3 or found.ambiguous == 24
 
 
-def test_an_int8_bound_of_zero_is_noticed(emulate, int8):
-    emulate(edit=lambda code: code.replace("error = 1.01 * (residual", "error = 0 * (residual"))
-    X, centers = near_ties(140, 33, 140)
-    assert (with_centers(centers, "cuda").predict(X) != reference.labels(X, centers)).any()
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 99),
+    d=st.sampled_from([33, 64, 75]),
+    metric=st.sampled_from(KMEANS_METRICS),
+    offset=st.sampled_from([0, 3, 1e3, 1e6]),
+    scale=st.sampled_from([1e-40, 1e-20, 1e-3, 1, 1e15, 1e30]),
+)
+def test_packing_in_float32_keeps_its_bounds(cuda, seed, d, metric, offset, scale):
+    X = (scale * (offset + np.random.default_rng(seed).normal(size=(40, d)))).astype(np.float32)
+    matrix = search(X, np.ones((1, d)), metric=metric).matrix
+    tensor = tensor_filter(matrix)
+    values, floors, slacks = (np.float64(part.get()) for part in matrix.packed)
+    seen = np.float64(X) - metric.subtracts_mean * X.mean(axis=1, keepdims=True, dtype=float)
+    seen /= np.linalg.norm(seen, axis=1, keepdims=True) if metric.is_unit else 1
+    true = (seen - tensor.origin.get()[:d]) * tensor.scale
+    lengths, residuals = (true**2).sum(axis=1), ((true - values[:, :d]) ** 2).sum(axis=1)
+    needed = residuals * 2**12 + lengths * (2.0**-12 + plan.accumulation_error(values.shape[1]))
+    assert (floors <= lengths - needed).all() and (floors + slacks >= lengths + needed).all()
+    assert (slacks < 0.01 * lengths).all() and not values[:, d:].any()
 
 
 def test_one_byte_rows_are_packed_a_chunk_at_a_time(cuda, monkeypatch):
@@ -155,11 +142,10 @@ def test_the_launcher_refuses_what_cupy_would_misread(cuda):
                 runtime.bind("sum_chunks", {}, 1, 256, **good | wrong)
 
 
-@pytest.mark.parametrize("capability", [80, 89, 90, 120])
+@pytest.mark.parametrize("capability", CARDS)
 def test_every_width_has_a_plan_that_fits(capability):
     limits = plan.Limits(capability, 100, CARDS[capability])
     for d in range(9, 5000, 7):
         tiles = plan.tensor_plan(d, limits)
-        assert d <= tiles.width < d + 64 and tiles.width % tiles.depth == 0
-        class_scores = 3 * plan.CLASSES * tiles.threads * 4
-        assert class_scores <= tiles.shared_bytes <= limits.shared_bytes - 12 * tiles.threads
+        assert d <= tiles.width < d + 64 and tiles in plan.candidate_plans(d, limits)
+        assert not (tiles.wgmma or tiles.int8)

@@ -230,7 +230,7 @@ Operation decode_arithmetic(const Opcode& code) {
         const int signs = (code.type(1) == "s32") + 2 * (type == "s32");
         return {name == "dp2a" ? dot_product<2> : dot_product<4>, signs, 2 * code.has("hi")};
     }
-    Operation found{.flushes = code.has("ftz")};
+    Operation found{.flushes = code.has("ftz"), .is_move = name == "mov"};
     if (name == "setp") {
         if (code.has("and") || code.has("or") || code.has("xor")) return {};
         auto choose = [](auto value) -> Handler { return compare<decltype(value)>; };

@@ -75,6 +75,7 @@ struct Operation {
     int size = 0;
     Flow flow = Flow::NEXT;
     bool flushes = false;  // .ftz
+    bool is_move = false;
 };
 
 // assembler.py fills these in.
@@ -118,6 +119,7 @@ struct Warp {
     u32 active;
     std::vector<Path> paths;
     u64 synced_at;
+    bool has_products;  // in flight
 
     Register& operator()(const Instruction& in, int operand) {
         return registers[in.operands[operand]];
@@ -163,7 +165,7 @@ struct Launch {
     int shared_bytes;
     int local_bytes;
     int capability;
-    int has_fences;  // blocks may then hand data to each other
+    int has_fenced;  // once a block has, blocks may hand data to each other
     int line;        // set to where a fault happened
 };
 

@@ -292,7 +292,7 @@ Operation decode_memory(const Opcode& code) {
     const Space space = space_of(code);
     if (name == "cvta") return {change_window, code.has("to") ? 0 : space};
     if (name == "membar" || (name == "fence" && !code.has("proxy")))
-        return {[](Warp&, const Instruction&) {}};
+        return {[](Warp&, const Instruction&) { launch->has_fenced = true; }};
     if (name == "cp" && code.has("commit_group")) return {commit_copies};
     if (name == "cp" && code.has("wait_group")) return {wait_for_copies};
     if (name == "cp" && (code.has("cg") || code.has("ca"))) return {start_copy};

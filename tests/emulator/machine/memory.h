@@ -33,7 +33,7 @@ Race race_with(u64 stamp, const Warp& warp, u32 lane) {
     const u64 time = stamp >> THREAD_BITS;
     if (time < ticks.barrier) {
         const bool is_other_block = !IS_SHARED && stamp && time < ticks.block_start;
-        return is_other_block && !launch->has_fences ? BETWEEN_BLOCKS : NONE;
+        return is_other_block && !launch->has_fenced ? BETWEEN_BLOCKS : NONE;
     }
     const u32 thread = stamp % (1 << THREAD_BITS);
     if (thread == warp.index * LANES + lane) return NONE;
@@ -77,5 +77,6 @@ inline u32 shared_offset(u32 address, u32 size) {
 void begin_launch_memory();
 void begin_block_memory();
 void end_block_memory();
+void check_no_sums_in_flight(Warp&, const Instruction&);
 void end_block_products();
 void note_barrier_for_products();

@@ -44,6 +44,7 @@ bool run_path(Warp& warp, Path path, int limit) {
             warp.active &= warp.registers[in.guard].true_lanes() ^ -u32(in.is_negated);
         if (!warp.active) continue;
         if (operation.flow == Flow::NEXT) {
+            if (warp.has_products && !operation.is_move) check_no_sums_in_flight(warp, in);
             operation.run(warp, in);
         } else if (operation.flow == Flow::BRANCH && warp.active == path.lanes) {
             next = in.offset;
@@ -100,6 +101,7 @@ void run_block(int block, int warp_count) {
         for (int axis = 0; axis < 3; ++axis)
             broadcast(warp.registers[BLOCK_X + axis], position[axis]);
         const int lanes = std::min(LANES, launch->threads - index * LANES);
+        warp.has_products = false;
         warp.paths = {{0, ALL_LANES >> (LANES - lanes), false}};
     }
     begin_block_memory();

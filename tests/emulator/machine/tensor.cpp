@@ -196,6 +196,7 @@ void wgmma(Warp& warp, const Instruction& in) {
     for (int value = 0; value < values; ++value)
         warp.write(warp(in, value), [&](int lane) { return ticket(product.serial, value, lane); });
     own.products.push_back(product);
+    warp.has_products = true;
 }
 
 template <int LINES>
@@ -229,6 +230,7 @@ void wait_for_products(Warp& warp, const Instruction& in) {
         finished[product.serial] = product.sums;
         own.products.pop_front();
     }
+    warp.has_products = !own.products.empty();
     for (int index = SPECIALS + launch->constant_count; index < launch->register_count; ++index) {
         Register& held = warp.registers[index];
         if (!is_ticket(held)) continue;
@@ -239,6 +241,12 @@ void wait_for_products(Warp& warp, const Instruction& in) {
 }
 
 }  // namespace
+
+void check_no_sums_in_flight(Warp& warp, const Instruction& in) {
+    for (int operand = 1; operand < in.count; ++operand) {
+        if (is_ticket(warp(in, operand))) fail("a sum of wgmma is read before its wait");
+    }
+}
 
 void note_barrier_for_products() {
     for (Pipeline& own : pipelines) own.shared_proxy_fence = own.proxy_fence;
