@@ -42,7 +42,7 @@ __device__ __forceinline__ unsigned short float_to_half(float value) {
 
 // Loads four 8 x 8 matrices of halves. Lane 8m + r names row r of matrix m; each lane receives
 // columns 2 (lane % 4) and 2 (lane % 4) + 1 of row lane / 4 from each matrix.
-__device__ __forceinline__ void load_matrices(unsigned (&fragments)[4], const void* row) {
+__device__ __forceinline__ void ldmatrix(unsigned (&fragments)[4], const void* row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
                  : "r"(shared_address(row))
@@ -70,8 +70,8 @@ __device__ __forceinline__ void wait_for_copies() {
 }
 
 // sums (16 x 8, float) += a (16 x 16, half) * b (16 x 8, half), across the warp.
-__device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
-                                             unsigned b1) {
+__device__ __forceinline__ void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                                    unsigned b1) {
     asm volatile(
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -80,8 +80,8 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&
 }
 
 // sums (16 x 8, int) += a (16 x 32, int8) * b (32 x 8, int8). Each byte lies where it would above.
-__device__ __forceinline__ void multiply_add(int (&sums)[4], const unsigned (&a)[4], unsigned b0,
-                                             unsigned b1) {
+__device__ __forceinline__ void mma(int (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                                    unsigned b1) {
     asm volatile(
         "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -102,8 +102,8 @@ template <int PENDING>
 __device__ __forceinline__ void wait_for_copies() {}
 
 // Its products are 8 deep, with the same fragments as the halves of one that is 16 deep.
-__device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
-                                             unsigned b1) {
+__device__ __forceinline__ void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                                    unsigned b1) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
         asm volatile(

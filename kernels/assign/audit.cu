@@ -1,6 +1,6 @@
 // Measures a few labelled rows against every centre, with no tensor cores.
 // blockIdx.x is the sample, and blockIdx.y a share of the centres. A warp takes a centre at a time.
-#include "assign/margins.cuh"
+#include "assign/error_bounds.cuh"
 
 // The words of `verdict`. While the first is set, the launches that would redo the labels halt.
 enum { SKIPS_REDO, HAS_MISMATCH, REDO_AMBIGUOUS_COUNT };

@@ -1,11 +1,11 @@
 // Squared distances by direct differences, for a tile of rows and centres.
 //
 // A block owns 128 rows by 64 centres. A thread owns 4 adjacent rows and the 8 centres of one
-// class.
+// bucket.
 #ifndef GPUKM_DIRECT_TILE_CUH
 #define GPUKM_DIRECT_TILE_CUH
 
-#include "assign/doubts.cuh"
+#include "assign/ambiguous.cuh"
 #include "rows.cuh"
 
 constexpr int THREADS = 256;
@@ -13,7 +13,7 @@ constexpr int TILE_ROWS = 128;
 constexpr int TILE_CENTERS = 64;
 constexpr int DEPTH = 16;
 constexpr int THREAD_ROWS = 4;
-constexpr int SLOTS = TILE_CENTERS / CLASSES;
+constexpr int SLOTS = TILE_CENTERS / BUCKETS;
 
 static_assert(THREADS * THREAD_ROWS * SLOTS == TILE_ROWS * TILE_CENTERS, "threads cover the tile");
 
@@ -23,8 +23,8 @@ struct DirectTiles {
     real_t centers[DEPTH][TILE_CENTERS + 2];
 };
 
-__device__ __forceinline__ int first_thread_row() { return threadIdx.x / CLASSES * THREAD_ROWS; }
-__device__ __forceinline__ int thread_class() { return threadIdx.x % CLASSES; }
+__device__ __forceinline__ int first_thread_row() { return threadIdx.x / BUCKETS * THREAD_ROWS; }
+__device__ __forceinline__ int thread_bucket() { return threadIdx.x % BUCKETS; }
 
 // Centres past `count` read as zero.
 struct StoredCenters {
@@ -68,7 +68,7 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
 #pragma unroll
                 for (int slot = 0; slot < SLOTS; ++slot) {
                     const real_t gap = tiles.rows[at][first_thread_row() + r] -
-                                       tiles.centers[at][slot * CLASSES + thread_class()];
+                                       tiles.centers[at][slot * BUCKETS + thread_bucket()];
                     distances[r][slot] += term(gap);
                 }
             }
@@ -76,8 +76,8 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
     }
 }
 
-// Finds each row's lowest two distances in each class, times the centres' `factors` if given.
-__device__ __forceinline__ void search_tile(ClassScores<real_t, TILE_ROWS>& found,
+// Finds each row's lowest two distances in each bucket, times the centres' `factors` if given.
+__device__ __forceinline__ void search_tile(BucketScores<real_t, TILE_ROWS>& found,
                                             DirectTiles& tiles, const row_t* rows,
                                             const double* affine, const index_t* numbers, int d,
                                             const double* centers, const float* factors, int k) {
@@ -94,7 +94,7 @@ __device__ __forceinline__ void search_tile(ClassScores<real_t, TILE_ROWS>& foun
                      StoredCenters{centers + static_cast<index_t>(first) * d, k - first, d});
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
-            const int center = first + slot * CLASSES + thread_class();
+            const int center = first + slot * BUCKETS + thread_bucket();
             if (center >= k) continue;
             const real_t factor = factors == nullptr ? 1.0f : factors[center];
 #pragma unroll
@@ -111,9 +111,9 @@ __device__ __forceinline__ void search_tile(ClassScores<real_t, TILE_ROWS>& foun
     }
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r) {
-        found.best[thread_class()][first_thread_row() + r] = best[r];
-        found.second[thread_class()][first_thread_row() + r] = second[r];
-        found.center[thread_class()][first_thread_row() + r] = best_center[r];
+        found.best[thread_bucket()][first_thread_row() + r] = best[r];
+        found.second[thread_bucket()][first_thread_row() + r] = second[r];
+        found.center[thread_bucket()][first_thread_row() + r] = best_center[r];
     }
     __syncthreads();
 }

@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         const bool has_direction = Row(rows, affine, numbers[line], d).has_direction();
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) {
-            const int center = first_center + slot * CLASSES + thread_class();
+            const int center = first_center + slot * BUCKETS + thread_bucket();
             if (first_row + line >= count || center >= k) continue;
             real_t distance = has_direction ? distances[r][slot] : real_t(RIGHT_ANGLE);
             if (as_reported) distance = reported(distance);

@@ -1,7 +1,7 @@
 // Walks over tiles of centres with mma, on any card from sm_75.
 //
 // A warp owns 64 rows by 64 centres of a tile. A thread owns 8 of those rows and, of each, the 16
-// centres of one class.
+// centres of one bucket.
 #ifndef GPUKM_MMA_WALK_CUH
 #define GPUKM_MMA_WALK_CUH
 
@@ -19,15 +19,15 @@ __device__ __forceinline__ void multiply_step(sum_t (&scores)[4][8][4], const ha
             center_tile + swizzled(first_line + lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2);
         unsigned a[4][4];
 #pragma unroll
-        for (int down = 0; down < 4; ++down) load_matrices(a[down], own_row + 16 * down * DEPTH);
+        for (int down = 0; down < 4; ++down) ldmatrix(a[down], own_row + 16 * down * DEPTH);
 #pragma unroll
         for (int across = 0; across < 8; across += 2) {
             unsigned b[4];
-            load_matrices(b, own_center + 8 * across * DEPTH);
+            ldmatrix(b, own_center + 8 * across * DEPTH);
 #pragma unroll
             for (int down = 0; down < 4; ++down) {
-                multiply_add(scores[down][across], a[down], b[0], b[1]);
-                multiply_add(scores[down][across + 1], a[down], b[2], b[3]);
+                mma(scores[down][across], a[down], b[0], b[1]);
+                mma(scores[down][across + 1], a[down], b[2], b[3]);
             }
         }
     }
@@ -37,19 +37,19 @@ __device__ __forceinline__ int thread_line(int r) {
     return threadIdx.x / (2 * WARP) * 64 + 8 * r + threadIdx.x % WARP / 4;
 }
 
-__device__ __forceinline__ int thread_class(int r = 0) {
+__device__ __forceinline__ int thread_bucket(int r = 0) {
     return threadIdx.x / WARP % 2 * 4 + threadIdx.x % 4;
 }
 
 // tensor_tile.cuh describes this.
 template <bool HAS_FACTORS, typename Consumer>
 __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* row_numbers,
-                                           const float* row_floors, const half_t* centers,
-                                           const float* center_floors, const float* center_factors,
+                                           const float* row_biases, const half_t* centers,
+                                           const float* center_biases, const float* center_factors,
                                            int center_count, int width, Consumer consume) {
     const int warp = threadIdx.x / WARP;
     const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
-    TilePipeline pipeline(rows, row_numbers, centers, center_floors, center_factors, width, tiles);
+    TilePipeline pipeline(rows, row_numbers, centers, center_biases, center_factors, width, tiles);
 #pragma unroll
     for (int ahead = 0; ahead < STAGES - 1; ++ahead) pipeline.copy_next();
 
@@ -61,14 +61,14 @@ __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* ro
             __syncthreads();  // this stage has landed for all, and the previous one is free
             pipeline.copy_next();
             if (step == 0) {
-                const float* floors = pipeline.floor_tile(stage) + thread_class();
+                const float* biases = pipeline.bias_tile(stage) + thread_bucket();
 #pragma unroll
                 for (int r = 0; r < THREAD_ROWS; ++r) {
-                    const float row_floor = row_floors[thread_line(r)];
+                    const float row_bias = row_biases[thread_line(r)];
 #pragma unroll
                     for (int slot = 0; slot < SLOTS; ++slot) {
                         sums[r / 2][slot / 2][r % 2 * 2 + slot % 2] =
-                            first_sum<HAS_FACTORS>(row_floor, floors + slot * CLASSES);
+                            first_sum<HAS_FACTORS>(row_bias, biases + slot * BUCKETS);
                     }
                 }
             }
@@ -77,13 +77,13 @@ __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* ro
             stage = next_stage(stage);
         }
         // The last step's stage is not refilled before the next barrier.
-        const float* floors =
-            pipeline.floor_tile((stage == 0 ? STAGES : stage) - 1) + thread_class();
+        const float* biases =
+            pipeline.bias_tile((stage == 0 ? STAGES : stage) - 1) + thread_bucket();
 #pragma unroll
         for (int r = 0; r < THREAD_ROWS; ++r) {
             consume(tile, r, [&](int slot) {
                 return score_of(sums[r / 2][slot / 2][r % 2 * 2 + slot % 2],
-                                row_floors + thread_line(r), floors + slot * CLASSES);
+                                row_biases + thread_line(r), biases + slot * BUCKETS);
             });
         }
     }

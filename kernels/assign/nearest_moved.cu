@@ -5,24 +5,24 @@
 // `uppers` bounds each row's distance to its own centre from above, and `others` its distance to
 // any other from below. Both still hold for the centres that stood still.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
-    nearest_moved(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
-                  const float* __restrict__ row_slacks, index_t n, int width,
-                  const half_t* __restrict__ centers, const float* __restrict__ center_floors,
-                  const float* __restrict__ center_slacks, const index_t* __restrict__ moved,
+    nearest_moved(const half_t* __restrict__ rows, const float* __restrict__ row_biases,
+                  const float* __restrict__ row_error_bounds, index_t n, int width,
+                  const half_t* __restrict__ centers, const float* __restrict__ center_biases,
+                  const float* __restrict__ center_error_bounds, const index_t* __restrict__ moved,
                   const index_t* __restrict__ moved_count, const int* __restrict__ has_moved,
                   const int* __restrict__ labels, float* __restrict__ uppers,
                   float* __restrict__ others, index_t* __restrict__ unsettled,
                   index_t* unsettled_count, const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
-    __shared__ float floors[TILE_ROWS];
+    __shared__ float biases[TILE_ROWS];
     if (halted(halt) || *moved_count <= 0) return;
 
     const index_t row = lesser(global_thread(), n - 1);
     numbers[threadIdx.x] = row;
-    floors[threadIdx.x] = row_floors[row];
+    biases[threadIdx.x] = row_biases[row];
     __syncthreads();
 
-    const TileScores& found = score_tile<false>(rows, numbers, floors, centers, center_floors,
+    const TileScores& found = score_tile<false>(rows, numbers, biases, centers, center_biases,
                                                 nullptr, static_cast<int>(*moved_count), width);
     if (global_thread() >= n) return;
 
@@ -31,7 +31,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
     const bool own_leads = moved[leader.center] == label;
     const float rivals = own_leads ? leader.second : leader.best;
     others[row] = lesser(others[row], rivals);
-    if (own_leads) uppers[row] = leader.best + row_slacks[row] + center_slacks[leader.center];
+    if (own_leads)
+        uppers[row] = leader.best + row_error_bounds[row] + center_error_bounds[leader.center];
     // A centre that stood still already beat all the others that stood still.
     const bool is_settled =
         has_moved[label] ? own_leads && uppers[row] < others[row] : uppers[row] < rivals;

@@ -43,24 +43,24 @@ __device__ __forceinline__ bool merge_ranges(TileScores& found, int ranges, floa
 // Adjacent blocks share a tile of rows and take `range_k` centres each. With several ranges, fewer
 // rows are in use at once, so that they stay in L2, and few rows can still fill the card.
 //
-// INT8 takes the steps, and lists as `crowded` the rows with two candidates in one class: another
-// pass in fp16 costs them less than measuring a whole class. Once dropped, it lists every row. A
+// INT8 takes the steps, and lists as `crowded` the rows with two candidates in one bucket: another
+// pass in fp16 costs them less than measuring a whole bucket. Once dropped, it lists every row. A
 // row's cost is a multiple of what int8 saves on one.
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
-    nearest_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_floors,
-                   const float* __restrict__ row_slacks, index_t count, index_t first_number,
+    nearest_tensor(const half_t* __restrict__ rows, const float* __restrict__ row_biases,
+                   const float* __restrict__ row_error_bounds, index_t count, index_t first_number,
                    index_t first_place, int width, const index_t* __restrict__ listed,
                    const index_t* __restrict__ listed_count, const half_t* __restrict__ centers,
-                   const float* __restrict__ center_floors, const float* __restrict__ center_slacks,
-                   int padded_k, int ranges, int range_k, float* partials, int* arrivals,
-                   int* __restrict__ labels, float* __restrict__ uppers, float* __restrict__ others,
-                   index_t* doubt_count, index_t* __restrict__ doubt_rows,
-                   int* __restrict__ doubt_candidates, const float* __restrict__ row_steps,
-                   const float* __restrict__ center_steps, index_t* __restrict__ crowded,
-                   index_t* crowded_count, index_t* watch, float crowded_cost, float ambiguous_cost,
-                   const index_t* halt) {
+                   const float* __restrict__ center_biases,
+                   const float* __restrict__ center_error_bounds, int padded_k, int ranges,
+                   int range_k, float* partials, int* arrivals, int* __restrict__ labels,
+                   float* __restrict__ uppers, float* __restrict__ others, index_t* ambiguous_count,
+                   index_t* __restrict__ ambiguous_rows, int* __restrict__ bucket_candidates,
+                   const float* __restrict__ row_steps, const float* __restrict__ center_steps,
+                   index_t* __restrict__ crowded, index_t* crowded_count, index_t* watch,
+                   float crowded_cost, float ambiguous_cost, const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
-    __shared__ float floors[(1 + INT8) * TILE_ROWS];
+    __shared__ float biases[(1 + INT8) * TILE_ROWS];
     __shared__ int tile_rows;  // in shared memory, because scoring needs every register
     __shared__ bool is_idle;
     if (halted(halt)) return;
@@ -71,8 +71,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
 
     const index_t place = first + lesser<index_t>(threadIdx.x, left - 1);  // spare lines repeat
     numbers[threadIdx.x] = is_listed ? listed[place] : blockIdx.y * count + place;
-    floors[threadIdx.x] = row_floors[numbers[threadIdx.x]];
-    if (INT8) floors[INT8 * TILE_ROWS + threadIdx.x] = row_steps[numbers[threadIdx.x]];
+    biases[threadIdx.x] = row_biases[numbers[threadIdx.x]];
+    if (INT8) biases[INT8 * TILE_ROWS + threadIdx.x] = row_steps[numbers[threadIdx.x]];
     if (threadIdx.x == 0) tile_rows = lesser<index_t>(left, TILE_ROWS);
     if (INT8 && threadIdx.x == 0) is_idle = is_dropped(watch, crowded_cost, ambiguous_cost);
     __syncthreads();
@@ -83,12 +83,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
 
     const int range_start = blockIdx.x % ranges * range_k;
     const index_t start = static_cast<index_t>(blockIdx.y) * padded_k + range_start;
-    TileScores& found = score_tile<false>(rows, numbers, floors, centers + start * width,
-                                          center_floors + start, INT8 ? center_steps : nullptr,
+    TileScores& found = score_tile<false>(rows, numbers, biases, centers + start * width,
+                                          center_biases + start, INT8 ? center_steps : nullptr,
                                           lesser(range_k, padded_k - range_start), width);
     if (!INT8 && ranges > 1) {
 #pragma unroll
-        for (int c = 0; c < CLASSES; ++c) found.center[c][threadIdx.x] += range_start;
+        for (int c = 0; c < BUCKETS; ++c) found.center[c][threadIdx.x] += range_start;
         if (!merge_ranges(found, ranges, partials, arrivals)) return;
     }
     if (threadIdx.x >= tile_rows) return;
@@ -96,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
     const index_t row = numbers[threadIdx.x], number = first_number + row;
     const auto leader = found.leader(threadIdx.x);
     const index_t packed_center = static_cast<index_t>(blockIdx.y) * padded_k + leader.center;
-    const float upper = leader.best + row_slacks[row] + center_slacks[packed_center];
+    const float upper = leader.best + row_error_bounds[row] + center_error_bounds[packed_center];
     const bool is_clear = leader.second > upper;
     labels[number] = leader.center;
     if (uppers != nullptr) {
@@ -108,7 +108,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
         crowded[claim_place(crowded_count)] = row;
         claim_place(watch + CROWDED);
     } else if (!is_clear) {
-        found.record_doubt(threadIdx.x, upper, number, doubt_count, doubt_rows, doubt_candidates);
+        found.record_ambiguous(threadIdx.x, upper, number, ambiguous_count, ambiguous_rows,
+                               bucket_candidates);
         if (INT8) claim_place(watch + AMBIGUOUS);
     }
 }

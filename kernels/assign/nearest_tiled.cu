@@ -5,11 +5,11 @@
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     nearest_tiled(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n,
                   int d, const double* __restrict__ centers, int k, int* __restrict__ labels,
-                  index_t* doubt_count, index_t* __restrict__ doubt_rows,
-                  int* __restrict__ doubt_candidates, const index_t* halt) {
+                  index_t* ambiguous_count, index_t* __restrict__ ambiguous_rows,
+                  int* __restrict__ bucket_candidates, const index_t* halt) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ DirectTiles tiles;
-    __shared__ ClassScores<real_t, TILE_ROWS> found;
+    __shared__ BucketScores<real_t, TILE_ROWS> found;
     if (halted(halt)) return;
     const index_t place = static_cast<index_t>(blockIdx.x) * TILE_ROWS + threadIdx.x;
     if (threadIdx.x < TILE_ROWS) numbers[threadIdx.x] = blockIdx.y * n + lesser(place, n - 1);
@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const real_t threshold = direct_threshold(leader.best, d);
     labels[number] = has_direction ? leader.center : 0;
     if (has_direction && !(leader.second > threshold)) {
-        found.record_doubt(threadIdx.x, threshold, number, doubt_count, doubt_rows,
-                           doubt_candidates);
+        found.record_ambiguous(threadIdx.x, threshold, number, ambiguous_count, ambiguous_rows,
+                               bucket_candidates);
     }
 }

@@ -1,5 +1,5 @@
 // Centres, scales and rounds vectors to fp16 for the tensor-core filter.
-// packing.cuh says what a lane owns, and margins.cuh what else a vector gets.
+// packing.cuh says what a lane owns, and error_bounds.cuh what else a vector gets.
 #include "assign/packing.cuh"
 
 constexpr float LARGEST_PACKED = 32752.0f;   // half of fp16's range, leaving room for the multiple
@@ -9,14 +9,14 @@ constexpr float SMALLEST_PACKED = 0x1p-14f;  // fp16's smallest normal number
 // that is given. Places past the last, up to `padded_count`, and places listed as negative, get a
 // vector that loses to every real one.
 //
-// For training, `factors` scales each centre's scores, and takes the place of its slack.
+// For training, `factors` scales each centre's scores, and takes the place of its error bound.
 extern "C" __global__ void __launch_bounds__(256, 3)
     pack(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t count,
          index_t padded_count, int d, int width, const index_t* __restrict__ listed,
          const index_t* __restrict__ listed_count, const double* __restrict__ origin,
          const float* __restrict__ narrow_origin, double scale, float multiple,
-         const float* __restrict__ factors, half_t* __restrict__ packed, float* __restrict__ floors,
-         float* __restrict__ slacks, const index_t* halt) {
+         const float* __restrict__ factors, half_t* __restrict__ packed, float* __restrict__ biases,
+         float* __restrict__ error_bounds, const index_t* halt) {
     if (halted(halt)) return;
     const index_t vector = global_thread() / PACK_LANES;
     const index_t present = listed_count == nullptr ? count : *listed_count;
@@ -52,10 +52,10 @@ extern "C" __global__ void __launch_bounds__(256, 3)
     if (lane != 0 || vector >= padded_count) return;
 
     if (is_padding || factors != nullptr) {  // training wants an estimate, not a bound
-        floors[place] = is_padding ? NEVER_NEAREST : fminf(length, UNBOUNDED) * factor;
-        slacks[place] = is_padding ? 0.0f : factor;
+        biases[place] = is_padding ? NEVER_NEAREST : fminf(length, UNBOUNDED) * factor;
+        error_bounds[place] = is_padding ? 0.0f : factor;
         return;
     }
     const double error = half_error(length, residual, width) + centered.rounding_error(length);
-    write_margins(length, error, scale, row.has_direction(), floors[place], slacks[place]);
+    write_bounds(length, error, scale, row.has_direction(), biases[place], error_bounds[place]);
 }

@@ -10,8 +10,9 @@ extern "C" __global__ void __launch_bounds__(256, 3)
     pack_int8(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t count,
               index_t padded_count, int d, int width, const double* __restrict__ origin,
               const float* __restrict__ narrow_origin, double scale, float multiple,
-              half_t* __restrict__ packed, float* __restrict__ floors, float* __restrict__ slacks,
-              float* __restrict__ steps, index_t* crowded_count, const index_t* halt) {
+              half_t* __restrict__ packed, float* __restrict__ biases,
+              float* __restrict__ error_bounds, float* __restrict__ steps, index_t* crowded_count,
+              const index_t* halt) {
     if (halted(halt)) return;
     if (global_thread() == 0 && crowded_count != nullptr) *crowded_count = 0;
     const index_t vector = global_thread() / PACK_LANES;
@@ -54,10 +55,10 @@ extern "C" __global__ void __launch_bounds__(256, 3)
 
     steps[vector] = step * multiple;
     const double error = 1.01 * (residual / BALANCE + fmaxf(length, rounded_length) * BALANCE);
-    write_margins(length, error + centered.rounding_error(length), scale, row.has_direction(),
-                  floors[vector], slacks[vector]);
+    write_bounds(length, error + centered.rounding_error(length), scale, row.has_direction(),
+                 biases[vector], error_bounds[vector]);
     if (is_padding) {
-        floors[vector] = NEVER_NEAREST;
-        slacks[vector] = 0.0f;
+        biases[vector] = NEVER_NEAREST;
+        error_bounds[vector] = 0.0f;
     }
 }

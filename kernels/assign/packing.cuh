@@ -3,7 +3,7 @@
 #ifndef GPUKM_PACKING_CUH
 #define GPUKM_PACKING_CUH
 
-#include "assign/margins.cuh"
+#include "assign/error_bounds.cuh"
 
 constexpr int PACK_LANES = 8;
 constexpr int PACK_COLUMNS = 8;
@@ -22,7 +22,7 @@ inline constexpr bool fits_float<float> = true;
 
 // Consumer cards are up to 64 times slower in float64, so it is used only where float32 would lose
 // more than a rounding of the result. `narrow_origin` is given if float32 holds the origin and
-// suits the scale. Both origins are padded with zeros.
+// suits the scale. Both origins are padded to whole Columns.
 struct CenteredRow {
     Row row;
     const double* origin;
@@ -49,6 +49,7 @@ struct CenteredRow {
           factor(row.factor) {}
 
     __device__ __forceinline__ Columns<float> read(int first) const {
+        if (first >= d) return {};
         Columns<row_t> stored = {};
         if (is_aligned && first + PACK_COLUMNS <= d) {
             stored = *reinterpret_cast<const Columns<row_t>*>(row.values.values + first);
@@ -79,7 +80,8 @@ struct CenteredRow {
         return found;
     }
 
-    // What float32 adds to the margin: for rounding the values, and for adding up their squares.
+    // What float32 adds to the error bound: for rounding the values, and for adding up their
+    // squares.
     __device__ __forceinline__ double rounding_error(double length) const {
         const double of_unit_rows = UNIT && is_narrow ? 0x1p-21 * scale * scale : 0.0;
         return length * (d / PACK_LANES + 48) * 0x1.2p-24 + of_unit_rows;

@@ -1,9 +1,9 @@
-// Exact labels for the rows that a filter left in doubt.
+// Exact labels for the rows that a filter left ambiguous.
 //
-// A warp owns a row with few candidates. A row that must search a large class is left for the whole
-// block, which first rules out most of the class from the packed centres.
-#include "assign/doubts.cuh"
-#include "assign/margins.cuh"
+// A warp owns a row with few candidates. A row that must search a large bucket is left for the
+// whole block, which first rules out most of the bucket from the packed centres.
+#include "assign/ambiguous.cuh"
+#include "assign/error_bounds.cuh"
 
 constexpr int THREADS = 256;
 constexpr int WARPS = THREADS / WARP;
@@ -24,7 +24,7 @@ struct Nearest {
 // The fp16 centres of one problem, or null `values`.
 struct PackedCenters {
     const half_t* values;
-    const float* floors;
+    const float* biases;
     const double* origin;
     double scale;
     int width;
@@ -33,20 +33,20 @@ struct PackedCenters {
 __device__ __forceinline__ bool needs_block(const int* candidates, int k) {
     bool has_whole = false;
 #pragma unroll
-    for (int c = 0; c < CLASSES; ++c) has_whole |= candidates[c] == WHOLE_CLASS;
-    return has_whole && k > CLASSES * WARP;
+    for (int c = 0; c < BUCKETS; ++c) has_whole |= candidates[c] == WHOLE_BUCKET;
+    return has_whole && k > BUCKETS * WARP;
 }
 
 // Calls `visit` for the row's candidates: all of them, or every `lanes`-th from `lane`.
 template <typename Visitor>
 __device__ __forceinline__ void each_candidate(const int* candidates, int k, int lane, int lanes,
                                                Visitor visit) {
-    for (int c = lane; c < CLASSES; c += lanes) {
+    for (int c = lane; c < BUCKETS; c += lanes) {
         if (candidates[c] >= 0 && candidates[c] < k) visit(candidates[c]);
     }
-    for (int c = 0; c < CLASSES; ++c) {
-        if (candidates[c] != WHOLE_CLASS) continue;
-        for (int center = c + CLASSES * lane; center < k; center += CLASSES * lanes) visit(center);
+    for (int c = 0; c < BUCKETS; ++c) {
+        if (candidates[c] != WHOLE_BUCKET) continue;
+        for (int center = c + BUCKETS * lane; center < k; center += BUCKETS * lanes) visit(center);
     }
 }
 
@@ -72,7 +72,7 @@ __device__ __forceinline__ int label_by_warp(const Row& row, int d, const double
     return own.label;
 }
 
-// Packs the row into `values`, in float32. No centre whose floor and product with those add up to
+// Packs the row into `values`, in float32. No centre whose bias and product with those add up to
 // more than the result is as near as `guess`.
 __device__ __forceinline__ float packed_limit(const Row& row, int d, const double* guess,
                                               const PackedCenters& packed, float* values,
@@ -91,14 +91,14 @@ __device__ __forceinline__ float packed_limit(const Row& row, int d, const doubl
                                 : infinity();
 }
 
-// The floor and product of centre `first + CLASSES * i` for lane i of each group.
+// The bias and product of centre `first + BUCKETS * i` for lane i of each group.
 __device__ __forceinline__ float packed_score(const float* values, const PackedCenters& packed,
                                               int first, int k) {
     const int lane = threadIdx.x % GROUP;
     float own = 0.0f;
 #pragma unroll 2
     for (int i = 0; i < GROUP; ++i) {
-        const index_t center = lesser(first + CLASSES * i, k - 1);
+        const index_t center = lesser(first + BUCKETS * i, k - 1);
         const uint4* line = reinterpret_cast<const uint4*>(packed.values + center * packed.width);
         float product = 0.0f;
 #pragma unroll 2
@@ -110,7 +110,7 @@ __device__ __forceinline__ float packed_score(const float* values, const PackedC
                 product += values[8 * chunk + j] * half_to_float(pairs[j / 2] >> j % 2 * 16);
         }
         product = lane_sum<GROUP>(product);
-        if (lane == i) own = packed.floors[center] + product;
+        if (lane == i) own = packed.biases[center] + product;
     }
     return own;
 }
@@ -126,16 +126,16 @@ __device__ __forceinline__ int label_by_block(const Row& row, int d, const doubl
     const float limit = is_packed ? packed_limit(row, d, guessed, packed, values, distances) : 0.0f;
 
     Nearest own = {infinity(), k};
-    for (int c = 0; c < CLASSES; ++c) {
+    for (int c = 0; c < BUCKETS; ++c) {
         // One call of `offer` serves both cases, which keeps the kernel small.
-        const bool is_whole = candidates[c] == WHOLE_CLASS;
-        const int rounds = is_whole ? (k - 1) / (CLASSES * THREADS) + 1 : 1;
+        const bool is_whole = candidates[c] == WHOLE_BUCKET;
+        const int rounds = is_whole ? (k - 1) / (BUCKETS * THREADS) + 1 : 1;
         for (int round = 0; round < rounds; ++round) {
             const int center =
-                is_whole ? c + CLASSES * (round * THREADS + threadIdx.x) : candidates[c];
+                is_whole ? c + BUCKETS * (round * THREADS + threadIdx.x) : candidates[c];
             bool is_near = center >= 0 && center < k && (is_whole || threadIdx.x == c * WARP);
             if (is_whole && is_packed && __any_sync(ALL_LANES, is_near))
-                is_near &= !(packed_score(values, packed, center - threadIdx.x % GROUP * CLASSES,
+                is_near &= !(packed_score(values, packed, center - threadIdx.x % GROUP * BUCKETS,
                                           k) > limit);
             if (is_near) own.offer(row, centers, center, d);
         }
@@ -147,20 +147,20 @@ __device__ __forceinline__ int label_by_block(const Row& row, int d, const doubl
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     recheck(const row_t* __restrict__ rows, const double* __restrict__ affine, index_t n, int d,
             const double* __restrict__ centers, int k, const half_t* __restrict__ packed_centers,
-            const float* __restrict__ center_floors, int padded_k, int width,
+            const float* __restrict__ center_biases, int padded_k, int width,
             const double* __restrict__ origin, double scale,
-            const index_t* __restrict__ doubt_count, const index_t* __restrict__ doubt_rows,
-            const int* __restrict__ doubt_candidates, int* labels, const index_t* halt) {
+            const index_t* __restrict__ ambiguous_count, const index_t* __restrict__ ambiguous_rows,
+            const int* __restrict__ bucket_candidates, int* labels, const index_t* halt) {
     __shared__ bool is_left[THREADS];
     if (halted(halt)) return;
     // The block's own entries are gridDim.x apart, which spreads a few rows over many blocks.
-    const index_t own_count = (*doubt_count - blockIdx.x + gridDim.x - 1) / gridDim.x;
+    const index_t own_count = (*ambiguous_count - blockIdx.x + gridDim.x - 1) / gridDim.x;
     for (index_t first = 0; first < own_count; first += THREADS) {
         const int present = lesser<index_t>(own_count - first, THREADS);
         auto entry_of = [&](int turn) { return (first + turn) * gridDim.x + blockIdx.x; };
         for (int turn = threadIdx.x / WARP; turn < present; turn += WARPS) {
-            const index_t number = doubt_rows[entry_of(turn)];
-            const int* candidates = doubt_candidates + entry_of(turn) * CLASSES;
+            const index_t number = ambiguous_rows[entry_of(turn)];
+            const int* candidates = bucket_candidates + entry_of(turn) * BUCKETS;
             const Row row(rows, affine, number, d);
             const bool is_wide = row.has_direction() && needs_block(candidates, k);
             if (threadIdx.x % WARP == 0) is_left[turn] = is_wide;
@@ -174,12 +174,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         __syncthreads();
         for (int turn = 0; turn < present; ++turn) {
             if (!is_left[turn]) continue;
-            const index_t number = doubt_rows[entry_of(turn)], problem = number / n;
+            const index_t number = ambiguous_rows[entry_of(turn)], problem = number / n;
             const index_t line = packed_centers == nullptr ? 0 : problem * padded_k;
             const int label = label_by_block(
                 Row(rows, affine, number, d), d, centers + problem * k * d, k,
-                doubt_candidates + entry_of(turn) * CLASSES, labels[number],
-                {packed_centers + line * width, center_floors + line, origin, scale, width});
+                bucket_candidates + entry_of(turn) * BUCKETS, labels[number],
+                {packed_centers + line * width, center_biases + line, origin, scale, width});
             if (threadIdx.x == 0) labels[number] = label;
         }
         __syncthreads();  // the flags are free again

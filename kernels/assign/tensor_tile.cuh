@@ -1,10 +1,10 @@
 // Scores a tile of packed rows against all packed centres on tensor cores.
 //
 // A block owns TILE_ROWS rows and walks over the centres TILE_CENTERS at a time. A thread follows
-// THREAD_ROWS pairs of a row, thread_line(r), and a class, thread_class(r).
+// THREAD_ROWS pairs of a row, thread_line(r), and a bucket, thread_bucket(r).
 //
 // walk_tiles calls consume(tile, r, score) for each tile and each r; score(slot) gives a float.
-// Its `row_numbers` and `row_floors` are in shared memory, with an entry for every line.
+// Its `row_numbers` and `row_biases` are in shared memory, with an entry for every line.
 //
 // WGMMA  1 to multiply with Hopper's wgmma; may be left out. tile_pipeline.cuh has the rest.
 #ifndef GPUKM_TENSOR_TILE_CUH
@@ -20,11 +20,11 @@
 #include "assign/mma_walk.cuh"
 #endif
 
-// Finds each row's lowest two scores in each class. The result reuses the pipeline's memory.
+// Finds each row's lowest two scores in each bucket. The result reuses the pipeline's memory.
 template <bool HAS_FACTORS>
 __device__ __forceinline__ TileScores& score_tile(const half_t* rows, const index_t* row_numbers,
-                                                  const float* row_floors, const half_t* centers,
-                                                  const float* center_floors,
+                                                  const float* row_biases, const half_t* centers,
+                                                  const float* center_biases,
                                                   const float* center_factors, int center_count,
                                                   int width) {
     // A key is a score's bits with the slot in the lowest four. Keys compare as integers, which
@@ -35,7 +35,7 @@ __device__ __forceinline__ TileScores& score_tile(const half_t* rows, const inde
         best[r] = second[r] = __float_as_int(infinity());
         best_tile[r] = 0;
     }
-    walk_tiles<HAS_FACTORS>(rows, row_numbers, row_floors, centers, center_floors, center_factors,
+    walk_tiles<HAS_FACTORS>(rows, row_numbers, row_biases, centers, center_biases, center_factors,
                             center_count, width, [&](int tile, int r, auto score) {
                                 const int earlier_best = best[r];
 #pragma unroll
@@ -52,11 +52,11 @@ __device__ __forceinline__ TileScores& score_tile(const half_t* rows, const inde
     TileScores& found = *reinterpret_cast<TileScores*>(dynamic_shared_memory());
 #pragma unroll
     for (int r = 0; r < THREAD_ROWS; ++r) {
-        const int row = thread_line(r), own_class = thread_class(r);
-        found.best[own_class][row] = __int_as_float(best[r]);
-        found.second[own_class][row] = __int_as_float(second[r]);
-        found.center[own_class][row] =
-            best_tile[r] * TILE_CENTERS + (best[r] & (SLOTS - 1)) * CLASSES + own_class;
+        const int row = thread_line(r), own_bucket = thread_bucket(r);
+        found.best[own_bucket][row] = __int_as_float(best[r]);
+        found.second[own_bucket][row] = __int_as_float(second[r]);
+        found.center[own_bucket][row] =
+            best_tile[r] * TILE_CENTERS + (best[r] & (SLOTS - 1)) * BUCKETS + own_bucket;
     }
     __syncthreads();
     return found;

@@ -1,7 +1,7 @@
 // Walks over tiles of centres with wgmma, on sm_90a.
 //
 // A warpgroup owns 128 rows by all 128 centres of a tile, as two halves of 64 rows. A thread owns
-// two rows of each half and, of each, the 16 centres of two classes.
+// two rows of each half and, of each, the 16 centres of two buckets.
 //
 // The halves take turns, so one's scores are consumed while the other's products run. Every wait is
 // for work that this warp has already issued, or a barrier that all threads reach, so none can
@@ -20,7 +20,7 @@ __device__ __forceinline__ int thread_line(int r) {
     return first + threadIdx.x / WARP % 4 * 16 + r % 2 * 8 + threadIdx.x % WARP / 4;
 }
 
-__device__ __forceinline__ int thread_class(int r) { return r / 2 % 2 * 4 + threadIdx.x % 4; }
+__device__ __forceinline__ int thread_bucket(int r) { return r / 2 % 2 * 4 + threadIdx.x % 4; }
 
 // Where a score is among its half's sums.
 __device__ __forceinline__ int sum_index(int r, int slot) {
@@ -47,13 +47,13 @@ __device__ __forceinline__ void start_step(sum_t (&sums)[64], const half_t* row_
 // tensor_tile.cuh describes this.
 template <bool HAS_FACTORS, typename Consumer>
 __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* row_numbers,
-                                           const float* row_floors, const half_t* centers,
-                                           const float* center_floors, const float* center_factors,
+                                           const float* row_biases, const half_t* centers,
+                                           const float* center_biases, const float* center_factors,
                                            int center_count, int width, Consumer consume) {
     static_assert(THREADS % WARPGROUP == 0, "wgmma takes whole warpgroups");
     static_assert(STAGES >= 3, "two stages are read while another fills");
     const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
-    TilePipeline pipeline(rows, row_numbers, centers, center_floors, center_factors, width, tiles);
+    TilePipeline pipeline(rows, row_numbers, centers, center_biases, center_factors, width, tiles);
 #pragma unroll
     for (int ahead = 0; ahead < STAGES - 2; ++ahead) pipeline.copy_next();
 
@@ -72,11 +72,11 @@ __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* ro
     auto restart = [&](int half) {
 #pragma unroll
         for (int r = half * HALF_ROWS; r < (half + 1) * HALF_ROWS; ++r) {
-            const float* floors = pipeline.floor_tile(stage) + thread_class(r);
+            const float* biases = pipeline.bias_tile(stage) + thread_bucket(r);
 #pragma unroll
             for (int slot = 0; slot < SLOTS; ++slot) {
                 sums[half][sum_index(r, slot)] =
-                    first_sum<HAS_FACTORS>(row_floors[thread_line(r)], floors + slot * CLASSES);
+                    first_sum<HAS_FACTORS>(row_biases[thread_line(r)], biases + slot * BUCKETS);
             }
         }
         pin(sums[half]);
@@ -85,10 +85,10 @@ __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* ro
         pin(sums[half]);
 #pragma unroll
         for (int r = half * HALF_ROWS; r < (half + 1) * HALF_ROWS; ++r) {
-            const float* floors = pipeline.floor_tile(last_stage) + thread_class(r);
+            const float* biases = pipeline.bias_tile(last_stage) + thread_bucket(r);
             consume(tile, r, [&](int slot) {
-                return score_of(sums[half][sum_index(r, slot)], row_floors + thread_line(r),
-                                floors + slot * CLASSES);
+                return score_of(sums[half][sum_index(r, slot)], row_biases + thread_line(r),
+                                biases + slot * BUCKETS);
             });
         }
     };

@@ -2,18 +2,18 @@
 // pairs within reach. A warp owns a row; a lane, every 32nd centre.
 //
 // OUT  the table's element type
-#include "assign/margins.cuh"
+#include "assign/error_bounds.cuh"
 
 typedef OUT out_t;
 
 constexpr int WARPS = 4;
 
-// One row's line of the table. With slacks it holds tensor_table.cu's scores, in `unit`. Without,
-// it holds direct distances, which for sparse rows are the exact ones.
+// One row's line of the table. With error bounds it holds tensor_table.cu's scores, in `unit`.
+// Without, it holds direct distances, which for sparse rows are the exact ones.
 struct Line {
     const out_t* scores;
-    const float* center_slacks;
-    double row_slack, unit;
+    const float* center_error_bounds;
+    double row_error_bound, unit;
     Row row;
     const double* centers;
     int d;
@@ -21,15 +21,15 @@ struct Line {
     __device__ __forceinline__ double low(int center) const {
         const out_t score = scores[center];
         if (!row.has_direction()) return RIGHT_ANGLE;
-        return center_slacks == nullptr ? score - (direct_threshold(score, d) - score)
-                                        : score * unit;
+        return center_error_bounds == nullptr ? score - (direct_threshold(score, d) - score)
+                                              : score * unit;
     }
 
     __device__ __forceinline__ double high(int center) const {
         if (!row.has_direction()) return RIGHT_ANGLE;
-        if (center_slacks == nullptr) return direct_threshold(scores[center], d);
-        const double slack = row_slack + center_slacks[center];
-        return slack < UNBOUNDED ? (scores[center] + slack) * unit : infinity();
+        if (center_error_bounds == nullptr) return direct_threshold(scores[center], d);
+        const double error_bound = row_error_bound + center_error_bounds[center];
+        return error_bound < UNBOUNDED ? (scores[center] + error_bound) * unit : infinity();
     }
 
     __device__ __forceinline__ double exact(int center) const {
@@ -98,16 +98,17 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 4)
     select_nearest(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
                    index_t first, index_t count, const double* __restrict__ centers, int k,
                    const out_t* __restrict__ table, index_t stride,
-                   const float* __restrict__ row_slacks, const float* __restrict__ center_slacks,
-                   double unit, const double* __restrict__ offsets, int wanted, double* distances,
+                   const float* __restrict__ row_error_bounds,
+                   const float* __restrict__ center_error_bounds, double unit,
+                   const double* __restrict__ offsets, int wanted, double* distances,
                    int* indices) {
     __shared__ int queues[WARPS][2 * WARP];
     const index_t place = global_thread() / WARP, number = first + place;
     if (place >= count) return;
     const int lane = threadIdx.x % WARP;
     const Line line = {table + place * stride,
-                       center_slacks,
-                       row_slacks == nullptr ? 0.0 : row_slacks[place],
+                       center_error_bounds,
+                       row_error_bounds == nullptr ? 0.0 : row_error_bounds[place],
                        unit,
                        Row(rows, affine, number, d),
                        centers,
@@ -149,15 +150,16 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 4)
     list_pairs(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
                index_t first, index_t count, const double* __restrict__ centers, int k,
                const out_t* __restrict__ table, index_t stride,
-               const float* __restrict__ row_slacks, const float* __restrict__ center_slacks,
-               double unit, const double* __restrict__ reaches, const int* __restrict__ row_groups,
+               const float* __restrict__ row_error_bounds,
+               const float* __restrict__ center_error_bounds, double unit,
+               const double* __restrict__ reaches, const int* __restrict__ row_groups,
                const double* __restrict__ row_offsets, index_t most, index_t* found,
                index_t* __restrict__ pairs) {
     const index_t place = global_thread() / WARP;
     if (place >= count) return;
     const Line line = {table + place * stride,
-                       center_slacks,
-                       row_slacks == nullptr ? 0.0 : row_slacks[place],
+                       center_error_bounds,
+                       row_error_bounds == nullptr ? 0.0 : row_error_bounds[place],
                        unit,
                        Row(rows, affine, first + place, d),
                        centers,

@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
 #pragma unroll
             for (int i = 0; i < THREAD_ROWS * SLOTS / 2; ++i) {
                 const int r = i % THREAD_ROWS, slot = half * SLOTS / 2 + i / THREAD_ROWS;
-                const int line = first_thread_row() + r, other = slot * CLASSES + thread_class();
+                const int line = first_thread_row() + r, other = slot * BUCKETS + thread_bucket();
                 const bool have_directions = Row(rows, affine, numbers[line], d).has_direction() &&
                                              Row(rows, affine, others[other], d).has_direction();
                 const real_t apart = numbers[line] == others[other] ? 0 : RIGHT_ANGLE;

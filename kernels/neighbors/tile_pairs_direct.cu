@@ -7,9 +7,9 @@ static_assert(THREAD_ROWS * SLOTS == 32, "a thread's distances have a bit each i
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     tile_pairs_direct(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
-                      const double* __restrict__ centers, int k,
-                      const index_t* __restrict__ listed, const index_t* __restrict__ bounds,
-                      double reach, index_t most, index_t* found, index_t* __restrict__ pairs) {
+                      const double* __restrict__ centers, int k, const index_t* __restrict__ listed,
+                      const index_t* __restrict__ bounds, double reach, index_t most,
+                      index_t* found, index_t* __restrict__ pairs) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ DirectTiles tiles;
     const PairTile own(bounds);
@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         for (; marks; marks &= marks - 1) {
             const int bit = __ffs(marks) - 1;
             const int line = first_thread_row() + bit / SLOTS;
-            const int center = first + bit % SLOTS * CLASSES + thread_class();
+            const int center = first + bit % SLOTS * BUCKETS + thread_bucket();
             if (own.has(line, center)) list.offer(numbers[line], center);
         }
     }

@@ -89,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(256, 2)
                   const int* __restrict__ has_moved, int due, double* progress,
                   index_t* found_empty, double* __restrict__ log, int log_steps, int most_moved,
                   index_t* __restrict__ moved, index_t* moved_count, index_t* unsettled_count,
-                  index_t* doubt_count, index_t* running, index_t* halt) {
+                  index_t* ambiguous_count, index_t* running, index_t* halt) {
     __shared__ double scratch[256 / WARP];
     __shared__ index_t listed;
     double* own = progress + static_cast<index_t>(blockIdx.x) * FIELDS;
@@ -99,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(256, 2)
     if (threadIdx.x == 0) listed = 0;
     __syncthreads();  // all have read the state before thread 0 changes it
     if (threadIdx.x == 0) found_empty[blockIdx.x] = 0;
-    if (threadIdx.x == 0 && blockIdx.x == 0) *doubt_count = 0;
+    if (threadIdx.x == 0 && blockIdx.x == 0) *ambiguous_count = 0;
     if (!is_due) return;
 
     int state = HAS_EMPTY;

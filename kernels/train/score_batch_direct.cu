@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                        int* __restrict__ found_labels, double* __restrict__ found_scores) {
     __shared__ index_t numbers[TILE_ROWS];
     __shared__ DirectTiles tiles;
-    __shared__ ClassScores<real_t, TILE_ROWS> found;
+    __shared__ BucketScores<real_t, TILE_ROWS> found;
     const index_t place = static_cast<index_t>(blockIdx.x) * TILE_ROWS + threadIdx.x;
     const index_t first = blockIdx.y * count, first_center = static_cast<index_t>(blockIdx.y) * k;
     if (threadIdx.x < TILE_ROWS) numbers[threadIdx.x] = listed[first + lesser(place, count - 1)];

@@ -30,7 +30,7 @@ def audit_launches(job: Job, direct: Defines) -> list[Launch]:
         "audit", matrix.defines, (samples, min(plan.ceil_div(job.k, BLOCK_CLUSTERS), 1024)), 256,
         **job.inputs, count=matrix.n, labels=job.labels, verdict=words, halt=job.halt,
     )  # fmt: skip
-    redo = job._replace(halt=words[SKIPS_REDO:][:1], doubt_count=words[REDO_AMBIGUOUS_COUNT:])
+    redo = job._replace(halt=words[SKIPS_REDO:][:1], ambiguous_count=words[REDO_AMBIGUOUS_COUNT:])
     return [audit, *direct_launches(redo, direct)]
 
 

@@ -38,7 +38,7 @@ class BatchSearch:
             if packed is None:
                 packed, listed = self.tensor.buffers(self.count), None
                 self.prepare = [self.tensor.pack_rows(packed, self.count, listed=self.listed)]
-            self.rows = {"rows": packed.values, "row_floors": packed.floors, "listed": listed}
+            self.rows = {"rows": packed.values, "row_biases": packed.biases, "listed": listed}
 
     def _outputs(self, probes: int) -> dict[str, Any]:
         empty, count = self.runtime.empty, self.count * probes
@@ -63,7 +63,7 @@ class BatchSearch:
 
     def grouped(self, centroids: np.ndarray, groups: np.ndarray, last_groups: Any) -> Scoring:
         """Against the centroids, then against the centres of the best groups. No group is empty."""
-        assert self.tensor and len(centroids) >= plan.CLASSES
+        assert self.tensor and len(centroids) >= plan.BUCKETS
         runtime, tensor, count = self.runtime, self.tensor, self.count
         sizes = np.bincount(groups)
         line_starts = np.cumsum([0, *(plan.round_up(size, plan.TILE_CENTERS) for size in sizes)])
@@ -76,7 +76,7 @@ class BatchSearch:
         ones = runtime.upload(np.ones(len(centroids), np.float32))
         packed, pack = tensor.pack_centers(runtime.upload(centroids, np.float64), factors=ones)
         pack()
-        probes = runtime.empty(count * plan.CLASSES, np.int32)
+        probes = runtime.empty(count * plan.BUCKETS, np.int32)
         choose = tensor.bind(
             "score_batch_tensor", count, **self.rows, count=count, **packed.as_trained_centers(),
             k=len(centroids), last_groups=last_groups, probes=probes, found_labels=None,
@@ -84,11 +84,11 @@ class BatchSearch:
         )  # fmt: skip
         pairs, pair_starts, sort = sort_by_label(runtime, probes, len(centroids), None)
         packed, pack = tensor.pack_centers(self.centers, listed=lines, factors=self.factors)
-        outputs = self._outputs(plan.CLASSES)
+        outputs = self._outputs(plan.BUCKETS)
         score = tensor.bind(
             "score_groups", len(probes) + len(centroids) * tensor.tiles.threads, **self.rows,
             order=pairs, pair_starts=pair_starts, line_starts=runtime.upload(line_starts, np.int32),
             groups=len(centroids), **packed.as_trained_centers(), **outputs,
         )  # fmt: skip
-        results = {**outputs, "probes": plan.CLASSES, "slot_centers": lines}
+        results = {**outputs, "probes": plan.BUCKETS, "slot_centers": lines}
         return Scoring([*self.prepare, choose, *sort, pack, score], results, tensor.scale**-2)

@@ -23,7 +23,7 @@ from gpukm.backends.cuda.tuned import Filters
 from gpukm.backends.metric import EUCLIDEAN
 from gpukm.errors import DeviceError, DeviceMemoryError
 
-# Neither fills its last tile, and a class of the centres is more than a warp re-checks.
+# Neither fills its last tile, and a bucket of the centres is more than a warp re-checks.
 ROWS = 300
 CLUSTERS = 270
 MOST_COLUMNS = 1100  # wider rows take the same plan, and their bounds grow faster than their errors
@@ -160,7 +160,7 @@ class Trial:
         self._own_pass, *self._rest = self._labelling.stages(**self.bounds)
 
     def filter(self) -> None:
-        self.job.doubt_count.set(np.zeros(1, np.int64))
+        self.job.ambiguous_count.set(np.zeros(1, np.int64))
         run(self._own_pass)
 
     def finish(self) -> np.ndarray:
@@ -202,16 +202,16 @@ class Trial:
             sides = [_unpacked(*own) for own in (matrix.packed_int8[0], labelling.int8_centers)]
         else:
             sides = [_unpacked(matrix.packed), _unpacked(labelling.centers)]
-        (x, row_floors, row_slacks), (c, center_floors, center_slacks) = sides
-        scores = x @ c[:k].T + row_floors[:, None] + center_floors[:k]
-        return scores, row_slacks[:, None] + center_slacks[:k]
+        (x, row_biases, row_error_bounds), (c, center_biases, center_error_bounds) = sides
+        scores = x @ c[:k].T + row_biases[:, None] + center_biases[:k]
+        return scores, row_error_bounds[:, None] + center_error_bounds[:k]
 
 
 def _unpacked(packed: Packed, steps: Any = None) -> list[np.ndarray]:
-    values, floors, slacks = (part.get() for part in packed)
+    values, biases, error_bounds = (part.get() for part in packed)
     if steps is not None:
         values = values.view(np.int8) * steps.get()[:, None].astype(np.float64)
-    return [part.astype(np.float64) for part in (values, floors, slacks)]
+    return [part.astype(np.float64) for part in (values, biases, error_bounds)]
 
 
 def _require(holds: np.ndarray, complaint: str) -> None:

@@ -25,18 +25,18 @@ class Job(NamedTuple):
     problems: int
     labels: Any
     halt: Any
-    doubt_count: Any  # zero at the start
-    doubt_rows: Any
-    doubt_candidates: Any
+    ambiguous_count: Any  # zero at the start
+    ambiguous_rows: Any
+    bucket_candidates: Any
 
     @classmethod
     def of(
         cls, matrix: DeviceMatrix, centers: Any, problems: int, labels: Any, status: Status
     ) -> "Job":
         rows = matrix.runtime.empty(matrix.n, np.int64)
-        candidates = matrix.runtime.empty((matrix.n, plan.CLASSES), np.int32)
+        candidates = matrix.runtime.empty((matrix.n, plan.BUCKETS), np.int32)
         return cls(
-            matrix, centers, problems, labels, status.halt, status.doubt_count, rows, candidates
+            matrix, centers, problems, labels, status.halt, status.ambiguous_count, rows, candidates
         )
 
     @property
@@ -53,7 +53,7 @@ class Job(NamedTuple):
 
     @property
     def outputs(self) -> dict[str, Any]:
-        names = "labels", "halt", "doubt_count", "doubt_rows", "doubt_candidates"
+        names = "labels", "halt", "ambiguous_count", "ambiguous_rows", "bucket_candidates"
         return {name: getattr(self, name) for name in names}
 
 
@@ -66,13 +66,13 @@ def direct_launches(job: Job, direct: Defines) -> list[Launch]:
 
 def _recheck(job: Job, tensor: TensorFilter | None = None, packed: Packed | None = None) -> Launch:
     runtime = job.matrix.runtime
-    shortcut = dict.fromkeys(["packed_centers", "center_floors", "origin"])
+    shortcut = dict.fromkeys(["packed_centers", "center_biases", "origin"])
     shortcut |= dict.fromkeys(["padded_k", "width", "scale"], 0)
     if tensor and packed:
         shortcut = {
             "packed_centers": packed.values,
-            "center_floors": packed.floors,
-            "padded_k": len(packed.floors) // job.problems,
+            "center_biases": packed.biases,
+            "padded_k": len(packed.biases) // job.problems,
             "width": tensor.tiles.width,
             "origin": tensor.origin,
             "scale": tensor.scale,

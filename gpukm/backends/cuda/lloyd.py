@@ -84,7 +84,8 @@ class LloydQueue:
                 "conclude_step", {}, rows.problems, 256, gain=gain, log=self._progress,
                 log_steps=plan.LOOKAHEAD, most_moved=int(FEW_MOVED * clusters), moved=self._moved,
                 moved_count=status.moved_count, unsettled_count=status.unsettled_count,
-                doubt_count=status.doubt_count, running=status.running, halt=status.halt, **common,
+                ambiguous_count=status.ambiguous_count, running=status.running, halt=status.halt,
+                **common,
             ),
         ]  # fmt: skip
 

@@ -29,13 +29,13 @@ def _tables(matrix: DeviceMatrix, centers: Any, direct: Defines) -> Iterator[Tab
     if tensor:
         packed, pack_centers = tensor.pack_centers(centers)
         pack_centers()
-        common |= {"center_slacks": packed.slacks, "unit": tensor.scale**-2}
+        common |= {"center_error_bounds": packed.error_bounds, "unit": tensor.scale**-2}
     else:
-        common |= {"center_slacks": None, "row_slacks": None, "unit": 1}
+        common |= {"center_error_bounds": None, "row_error_bounds": None, "unit": 1}
     for first in range(0, matrix.n, step):
         count = min(step, matrix.n - first)
         if tensor:
-            common["row_slacks"] = _score(tensor, packed, first, count, table)
+            common["row_error_bounds"] = _score(tensor, packed, first, count, table)
         else:
             listed = runtime.upload(np.arange(first, first + count))
             matrix.tabulate(centers, direct, table, listed, by_center=False)
@@ -43,22 +43,22 @@ def _tables(matrix: DeviceMatrix, centers: Any, direct: Defines) -> Iterator[Tab
 
 
 def _score(tensor: TensorFilter, centers: Packed, first: int, count: int, table: Any) -> Any:
-    """Fill `table`, and return its rows' slacks."""
+    """Fill `table`, and return its rows' error_bounds."""
     if tensor.matrix.packed is None:
         rows = tensor.buffers(count)
         tensor.pack_rows(rows, count, first)()
     else:
         rows = Packed(*(part[first:] for part in tensor.matrix.packed))
     # Few rows would leave the card idle, so the centres are shared out as well.
-    padded_k, blocks = len(centers.floors), plan.ceil_div(count, tensor.tiles.threads)
+    padded_k, blocks = len(centers.biases), plan.ceil_div(count, tensor.tiles.threads)
     ranges = plan.ceil_div(4 * tensor.runtime.limits.processors, blocks)
     range_k = plan.round_up(plan.ceil_div(padded_k, ranges), plan.TILE_CENTERS)
     tensor.bind(
         "tensor_table", count, plan.ceil_div(padded_k, range_k),
-        rows=rows.values, row_floors=rows.floors, count=count, centers=centers.values,
-        center_floors=centers.floors, padded_k=padded_k, range_k=range_k, table=table,
+        rows=rows.values, row_biases=rows.biases, count=count, centers=centers.values,
+        center_biases=centers.biases, padded_k=padded_k, range_k=range_k, table=table,
     )()  # fmt: skip
-    return rows.slacks
+    return rows.error_bounds
 
 
 def top_k(
@@ -136,6 +136,6 @@ def _list_tile_pairs(
     runtime.bind(
         "tile_pairs_tensor", {**matrix.defines, **tiles.defines}, len(bounds), tiles.threads,
         tiles.shared_bytes, **common, bounds=bounds, width=tiles.width, unit=tensor.scale**-2,
-        packed_rows=rows.values, row_floors=rows.floors, packed_centers=packed.values,
-        center_floors=packed.floors,
+        packed_rows=rows.values, row_biases=rows.biases, packed_centers=packed.values,
+        center_biases=packed.biases,
     )()  # fmt: skip

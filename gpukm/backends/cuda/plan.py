@@ -11,7 +11,7 @@ WARP = 32
 TILE_CENTERS = 128  # in tensor_tile.cuh
 DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
 FUSED_THREADS = 128  # in small_rows.cuh
-CLASSES = 8  # in doubts.cuh
+BUCKETS = 8  # in ambiguous.cuh
 CHUNK_ROWS = 256  # in draw_rows.cu
 LOOKAHEAD = 8  # Lloyd iterations that are queued between waits
 # Up to this many rows, and rows x clusters x columns, scanning the labels beats six launches.
@@ -24,7 +24,7 @@ CHIP_WORK = 2**21
 PACKED_CHUNK_BYTES = 2**28
 RESERVED_BYTES = 6400  # of shared memory: the static part, and the driver's share
 TABLE_BYTES = 2**28  # of scores at a time, for neighbours
-SCORES_BYTES = 3 * CLASSES * 4  # of a row's results in a filter
+SCORES_BYTES = 3 * BUCKETS * 4  # of a row's results in a filter
 MERGE_BYTES = 2**27  # of those at a time, when blocks share out the centres
 LEAST_RANGE_TILES = 2  # a block's start and end cost about as much as a tile
 MOST_RANGES = 32
@@ -164,7 +164,7 @@ def center_ranges(tiles: TensorPlan, count: int, padded_k: int, limits: Limits) 
 
 
 def accumulation_error(width: int) -> float:
-    """What margins.cuh allows a tensor core to lose, as a share of two vectors' squared lengths."""
+    """What error_bounds.cuh lets a tensor core lose, over two vectors' squared lengths."""
     return (width + 64) * 1.125 * 2.0**-22
 
 

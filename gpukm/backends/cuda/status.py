@@ -12,14 +12,16 @@ class Fields(NamedTuple):
     running: int = 0  # problems in a Lloyd run
     moved_count: int = -1  # negative: every centre
     unsettled_count: int = -1  # negative: every row
-    doubt_count: int = 0
+    ambiguous_count: int = 0
 
 
 class Status:
     def __init__(self, runtime: Runtime) -> None:
         self.array = runtime.upload(Fields(), np.int64)
         views = (self.array[index : index + 1] for index in range(len(Fields())))
-        self.halt, self.running, self.moved_count, self.unsettled_count, self.doubt_count = views
+        self.halt, self.running, self.moved_count, self.unsettled_count, self.ambiguous_count = (
+            views
+        )
 
     def read(self) -> Fields:
         return Fields(*self.array.get().tolist())

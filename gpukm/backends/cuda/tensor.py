@@ -12,24 +12,36 @@ from gpukm.backends.cuda.runtime import Launch
 
 # The rows' extent is scaled to about this, which leaves room in fp16 both above and below.
 PACKED_EXPONENT = 10
-PACK_LANES = 8  # in packing.cuh
+PACK_LANES = PACK_COLUMNS = 8  # in packing.cuh
 CENTER_DEFINES = {"ROW": "float64", "UNIT": 0}
 
 
 class Packed(NamedTuple):
     values: Any
-    floors: Any
-    slacks: Any
+    biases: Any
+    error_bounds: Any
 
     def as_rows(self) -> dict[str, Any]:
-        return {"rows": self.values, "row_floors": self.floors, "row_slacks": self.slacks}
+        return {
+            "rows": self.values,
+            "row_biases": self.biases,
+            "row_error_bounds": self.error_bounds,
+        }
 
     def as_centers(self) -> dict[str, Any]:
-        return {"centers": self.values, "center_floors": self.floors, "center_slacks": self.slacks}
+        return {
+            "centers": self.values,
+            "center_biases": self.biases,
+            "center_error_bounds": self.error_bounds,
+        }
 
     def as_trained_centers(self) -> dict[str, Any]:
-        """Centres packed with factors keep those in place of slacks."""
-        return {"centers": self.values, "center_floors": self.floors, "center_factors": self.slacks}
+        """Centres packed with factors keep those in place of error_bounds."""
+        return {
+            "centers": self.values,
+            "center_biases": self.biases,
+            "center_factors": self.error_bounds,
+        }
 
 
 class PackedInt8(NamedTuple):
@@ -55,7 +67,7 @@ class TensorFilter:
 
     def _origins(self, mean: np.ndarray) -> tuple[Any, Any]:
         """The origin in float64 and, if rows can be centred in float32, in that too."""
-        wide = np.zeros(plan.round_up(len(mean), 128))  # as wide as any packed row
+        wide = np.zeros(plan.round_up(len(mean), PACK_COLUMNS))
         wide[: len(mean)] = mean
         # A unit row's rounding is not relative to its distance from the origin, so must stay small.
         largest_scale = 2.0**15 if self.matrix.metric.is_unit else 2.0**60
@@ -93,8 +105,8 @@ class TensorFilter:
             "narrow_origin": self._narrow_origin,
             "scale": self.scale,
             "packed": into.values,
-            "floors": into.floors,
-            "slacks": into.slacks,
+            "biases": into.biases,
+            "error_bounds": into.error_bounds,
         }
 
     def pack_rows(self, into: Packed, count: int, start: int = 0, **optional: Any) -> Launch:

@@ -27,7 +27,7 @@ def search(X, centers, problems=1, metric=EUCLIDEAN, passes=1):
         for _ in range(passes):
             own = Search(matrix, on_device, matrix.direct_defines(centers), problems)
             labels = own.once().get()
-        return Searched(labels, int(own.status.doubt_count.get()[0]), matrix)
+        return Searched(labels, int(own.status.ambiguous_count.get()[0]), matrix)
 
 
 def check_the_filter(d=100, k=250, most_ambiguous=0.05):

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("own_cache")
 X, CENTERS = near_ties(60, 40, 30)
 # A card that keeps 20 bits of each sum. Its labels are still right on almost any data.
 TRUNCATING = (
-    "                multiply_add(scores[down][across], a[down], b[0], b[1]);",
-    "multiply_add(scores[down][across], a[down], b[0], b[1]); for (sum_t& s : scores[down][across])"
+    "                mma(scores[down][across], a[down], b[0], b[1]);",
+    "mma(scores[down][across], a[down], b[0], b[1]); for (sum_t& s : scores[down][across])"
     " s = __int_as_float(__float_as_int(s) & ~31);",
 )
 # Every other row gets a wrong label.
@@ -110,6 +110,7 @@ def test_a_spot_check_changes_nothing_on_a_sound_card(emulate, monkeypatch):
     assert card.counts["audit"] >= 4
 
 
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
 def test_a_spot_check_redoes_wrong_labels_and_warns(plant, emulate, monkeypatch):
     rows = blobs(300, 40)
     emulate()

@@ -109,7 +109,7 @@ def test_products_round_as_on_each_card(emulate, capability, group, kept_bits):
         const unsigned* words = reinterpret_cast<const unsigned*>(in) + t / 4 * 8 + t % 4;
         float* own = out + t / 4 * 8 + t % 4 * 2;
         float sums[4] = {own[0], own[1], own[64], own[65]};
-        multiply_add(sums, {words[0], words[64], words[4], words[68]}, words[128], words[132]);
+        mma(sums, {words[0], words[64], words[4], words[68]}, words[128], words[132]);
         own[0] = sums[0], own[1] = sums[1], own[64] = sums[2], own[65] = sums[3];"""
     found = launch(body, np.concatenate([a, b]).view("f4"), c)
     for (row, column), expected in np.ndenumerate(np.float64(c)):

@@ -71,7 +71,7 @@ def test_the_streamed_rows_in_use_fit_half_of_l2(d):
 
 
 @pytest.mark.parametrize("d", [3, 70, 4200], ids=["direct", "packed", "too wide to pack"])
-def test_rows_with_many_candidates_in_one_class(cuda, d):
+def test_rows_with_many_candidates_in_one_bucket(cuda, d):
     rng = np.random.default_rng(0)
     centers = rng.normal(size=(2200 if d < 100 else 264, d))
     centers[8::16] = centers[0:-8:16] + 1e-9 * rng.normal(size=centers[8::16].shape)
@@ -95,14 +95,14 @@ def test_packing_in_float32_keeps_its_bounds(cuda, seed, d, metric, offset, scal
     X = (scale * (offset + np.random.default_rng(seed).normal(size=(40, d)))).astype(np.float32)
     matrix = search(X, np.ones((1, d)), metric=metric).matrix
     tensor = tensor_filter(matrix)
-    values, floors, slacks = (np.float64(part.get()) for part in matrix.packed)
+    values, biases, error_bounds = (np.float64(part.get()) for part in matrix.packed)
     seen = np.float64(X) - metric.subtracts_mean * X.mean(axis=1, keepdims=True, dtype=float)
     seen /= np.linalg.norm(seen, axis=1, keepdims=True) if metric.is_unit else 1
     true = (seen - tensor.origin.get()[:d]) * tensor.scale
     lengths, residuals = (true**2).sum(axis=1), ((true - values[:, :d]) ** 2).sum(axis=1)
     needed = residuals * 2**12 + lengths * (2.0**-12 + plan.accumulation_error(values.shape[1]))
-    assert (floors <= lengths - needed).all() and (floors + slacks >= lengths + needed).all()
-    assert (slacks < 0.01 * lengths).all() and not values[:, d:].any()
+    assert (biases <= lengths - needed).all() and (biases + error_bounds >= lengths + needed).all()
+    assert (error_bounds < 0.01 * lengths).all() and not values[:, d:].any()
 
 
 def test_one_byte_rows_are_packed_a_chunk_at_a_time(cuda, monkeypatch):

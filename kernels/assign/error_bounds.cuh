@@ -1,19 +1,20 @@
 // What the tensor-core filters know of a packed vector besides its values.
 //
-// For a row x and a centre c,
-//     score = floor(x) + floor(c) + packed(x) . packed(c)
-// is at most their squared distance, and score + slack(x) + slack(c) is at least that distance.
+// Each has a bias, which is its squared length less an allowance for error, and an error bound,
+// which is twice that allowance. For a row x and a centre c,
+//     score = bias(x) + bias(c) + packed(x) . packed(c)
+// is at most their squared distance, and adding both error bounds makes it at least that.
 // docs/numerics.md derives this. Centres are packed with a multiple of -2, rows with 1.
-#ifndef GPUKM_MARGINS_CUH
-#define GPUKM_MARGINS_CUH
+#ifndef GPUKM_ERROR_BOUNDS_CUH
+#define GPUKM_ERROR_BOUNDS_CUH
 
 #include "rows.cuh"
 
 constexpr double FAR_OUTSIDE = 1e24;  // squared lengths beyond this get no useful bound
-constexpr float UNBOUNDED = 1e30f;    // their slack is above this
+constexpr float UNBOUNDED = 1e30f;    // their error bound is above this
 constexpr float NEVER_NEAREST = 1e38f;
 
-// The fp16 filter's margin, from a vector's squared length and squared rounding residual.
+// The fp16 filter's error bound, from a vector's squared length and squared rounding residual.
 __device__ __forceinline__ double half_error(double length, double residual, int width) {
     const double balance = 0x1p-12;  // about the relative size of a residual
     const double accumulation = (width + 64) * 0x1.2p-22;
@@ -29,13 +30,13 @@ __device__ __forceinline__ double shared_distance(const Row& row, const double* 
     return lane_sum(distance);
 }
 
-__device__ __forceinline__ void write_margins(double length, double error, double scale,
-                                              bool has_direction, float& floor, float& slack) {
+__device__ __forceinline__ void write_bounds(double length, double error, double scale,
+                                             bool has_direction, float& bias, float& error_bound) {
     error += 0x1p-20;
     if (!has_direction) error += 4 * RIGHT_ANGLE * scale * scale;
     const bool is_bounded = length < FAR_OUTSIDE && error < 1e29;
-    floor = is_bounded ? static_cast<float>(length - error) : -UNBOUNDED;
-    slack = is_bounded ? static_cast<float>(2 * error) : 2 * UNBOUNDED;
+    bias = is_bounded ? static_cast<float>(length - error) : -UNBOUNDED;
+    error_bound = is_bounded ? static_cast<float>(2 * error) : 2 * UNBOUNDED;
 }
 
 #endif
