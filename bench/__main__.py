@@ -12,6 +12,7 @@ CPU_SETS = [
     "same_result",
     "small",
     "color",
+    "color_size",
     "scale",
     "codebooks",
     "judging",

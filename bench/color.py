@@ -1,4 +1,4 @@
-"""Colour quantization on the CPU, beside libimagequant, pngquant and scikit-learn."""
+"""The speed of colour quantization on the CPU, beside libimagequant, pngquant and scikit-learn."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +20,8 @@ import gpukm
 from bench.measure import Line, timed
 
 FOLDER_IMAGES = 1000
+QUANTIZE = [sys.executable, "-m", "gpukm", "quantize", "-q", "--device", "cpu"]
+DITHER = ["--dither", "floyd-steinberg"]
 
 
 def images() -> dict[str, np.ndarray]:
@@ -99,37 +102,49 @@ def described(gaps: list[float]) -> str:
     return "PSNR {:+.2f} dB; CIEDE2000 {:+.1%}, in Oklab {:+.1%}".format(*gaps)
 
 
-def compare_folder(pictures: list[np.ndarray]) -> Iterator[Line]:
-    """Whole commands on crops of 128 to 384 pixels a side; pngquant gets a process per core."""
-    rng, cores = np.random.default_rng(0), os.cpu_count() or 1
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "in")
-        folder.mkdir()
-        for number in range(FOLDER_IMAGES):
-            picture, (height, width) = pictures[number % len(pictures)], rng.integers(128, 385, 2)
-            top, left = rng.integers(np.subtract(picture.shape[:2], (height, width)))
-            crop = picture[top : top + height, left : left + width]
-            Image.fromarray(crop).save(folder / f"{number}.png", compress_level=1)
-        files = sorted(folder.iterdir())
-        command = [sys.executable, "-m", "gpukm", "quantize", str(folder), "-q", "--device", "cpu"]
-        seconds = timed(lambda: subprocess.run([*command, "-o", f"{scratch}/out"], check=True))[1]
-        with ThreadPoolExecutor(cores) as pool:
-            jobs = [["pngquant", "--nofs", "-f", "256", *files[i::cores]] for i in range(cores)]
-            theirs = timed(lambda: list(pool.map(subprocess.check_call, jobs)))[1]
-        sizes = [
-            sum(f.stat().st_size for f in Path(scratch).glob(p)) for p in ("out/*", "in/*or8.png")
-        ]
-    note = f"output size {sizes[0] / sizes[1] - 1:+.1%}"
-    yield Line(
-        f"a folder of {FOLDER_IMAGES:,} images, 256 colours", "pngquant", seconds, theirs, note=note
+def write_crops(folder: Path, pictures: list[np.ndarray]) -> None:
+    """Crops of 128 to 384 pixels a side."""
+    rng = np.random.default_rng(0)
+    for number in range(FOLDER_IMAGES):
+        picture, (height, width) = pictures[number % len(pictures)], rng.integers(128, 385, 2)
+        top, left = rng.integers(np.subtract(picture.shape[:2], (height, width)))
+        crop = picture[top : top + height, left : left + width]
+        Image.fromarray(crop).save(folder / f"{number}.png", compress_level=1)
+
+
+def compare_folder(folder: Path, is_dithered: bool) -> Line:
+    """Whole commands. pngquant gets a process per core, each with one thread, its quickest way."""
+    files, cores = sorted(folder.glob("*.png")), os.cpu_count() or 1
+    run_pngquant = partial(subprocess.check_call, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    options = ["-f", "--ext", ".theirs", *["--nofs"] * (not is_dithered), "256"]
+    with tempfile.TemporaryDirectory() as output, ThreadPoolExecutor(cores) as pool:
+        command = [*QUANTIZE, str(folder), "-o", output, *DITHER * is_dithered]
+        seconds = timed(lambda: subprocess.check_call(command))[1]
+        jobs = [["pngquant", *options, *files[i::cores]] for i in range(cores)]
+        theirs = timed(lambda: list(pool.map(run_pngquant, jobs)))[1]
+        written = Path(output).iterdir(), folder.glob("*.theirs")
+        sizes = [sum(path.stat().st_size for path in paths) for paths in written]
+    work = f"a folder of {len(files):,} images, 256 colours, {'un' * (not is_dithered)}dithered"
+    return Line(
+        work, "pngquant", seconds, theirs, note=f"output size {sizes[0] / sizes[1] - 1:+.1%}"
     )
 
 
-def run(options: Namespace) -> Iterator[Line]:
-    if not all(map(find_spec, ("imagequant", "skimage", "matplotlib"))):
-        return
-    pictures = images()
-    results = [compare(name, image, k) for name, image in pictures.items() for k in (16, 64, 256)]
+def compare_one_file(image: np.ndarray) -> Line:
+    """Whole commands, dithered. Python may keep its bytecode, as in an installed package."""
+    variables = {name: own for name, own in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    with tempfile.TemporaryDirectory() as scratch:
+        source, output = f"{scratch}/in.png", ["-f", "-o", f"{scratch}/out.png"]
+        Image.fromarray(image).save(source, compress_level=1)
+        commands = [*QUANTIZE, source, *output, *DITHER], ["pngquant", *output, source]
+        times = [timed(partial(subprocess.check_call, each, env=variables))[1] for each in commands]
+    work = f"one file of {image.shape[1]} x {image.shape[0]}, 256 colours, dithered"
+    return Line(work, "pngquant", *times)
+
+
+def compare_calls(pictures: dict[str, np.ndarray]) -> Iterator[Line]:
+    """Undithered, from an array to a palette and indices."""
+    results = [compare(name, image, k) for name, image in pictures.items() for k in (16, 256)]
     lines, gaps = [line for line, _ in results], np.array([gaps for _, gaps in results])
     yield from lines
     times = np.exp(np.log([(line.ours, line.theirs) for line in lines]).mean(axis=0))
@@ -143,6 +158,21 @@ def run(options: Namespace) -> Iterator[Line]:
         lambda: cluster.KMeans(256, random_state=0).fit(np.float32(image.reshape(-1, 3)))
     )[1]
     yield Line("astronaut, 256 colours", "scikit-learn on all pixels", seconds, theirs)
-    if shutil.which("pngquant"):
-        names = ("astronaut", "china", "flower", "hubble", "screenshot", "retina")
-        yield from compare_folder([pictures[name] for name in names])
+
+
+def compare_commands(pictures: dict[str, np.ndarray]) -> Iterator[Line]:
+    for name in ("icon", "enlarged rocket"):
+        yield compare_one_file(pictures[name])
+    names = ("astronaut", "china", "flower", "hubble", "screenshot", "retina")
+    with tempfile.TemporaryDirectory() as folder:
+        write_crops(Path(folder), [pictures[name] for name in names])
+        for is_dithered in (False, True):
+            yield compare_folder(Path(folder), is_dithered)
+
+
+def run(options: Namespace) -> Iterator[Line]:
+    if all(map(find_spec, ("imagequant", "skimage", "matplotlib"))):
+        pictures = images()
+        yield from compare_calls(pictures)
+        if shutil.which("pngquant"):
+            yield from compare_commands(pictures)

@@ -15,6 +15,11 @@ from gpukm.color.palette import Problem, nearest_entries
 # of the pixels, so a plain background cannot hide errors in what stands on it.
 EXPONENT = 0.5499 / 0.45455
 HEAVIEST_SHARE = 0.1
+# An Oklab palette has about a quarter more of this error than an sRGB one as long, yet looks better.
+OKLAB_DISCOUNT = 0.8
+# pngquant refines its palette after reaching the target, and so ends with half to three quarters of
+# the error allowed. Its users have chosen their numbers by such results.
+HEADROOM = 0.7
 # The search ends once the count is known to within this share.
 TOLERANCE = 1 / 32
 # Until two fits say otherwise, the error falls as this power of the count.
@@ -69,7 +74,7 @@ def palette_error(pools: Pools, codes: np.ndarray, space: Space | None) -> float
     over_black = _LEVELS[true[:, :3]] * alpha - _LEVELS[seen[:, :3]] * seen_alpha
     errors = np.maximum(np.square(over_black), np.square(over_black + seen_alpha - alpha))
     weights = np.minimum(pools.weights, HEAVIEST_SHARE * pools.weights.sum())
-    return float(weights @ errors.sum(axis=1) / weights.sum())
+    return float(weights @ errors.sum(axis=1) / weights.sum()) * (OKLAB_DISCOUNT if space else 1)
 
 
 def quality_of(error: float) -> int:
@@ -79,13 +84,13 @@ def quality_of(error: float) -> int:
 def fewest_colors(
     problem: Problem, most: int, target: int, space: Space | None, learn: Callable[[int], Palette]
 ) -> Palette:
-    """The shortest palette that reaches `target`, or else the one of `most` entries.
+    """The shortest palette that reaches `target` with headroom, or else the one of `most` entries.
 
     Error is nearly a power of the count, so a few secant steps on their logarithms find it.
     """
     if target == 100:
         return learn(most)
-    allowed = min(_ERRORS[target], 1e9)
+    allowed = min(HEADROOM * _ERRORS[target], 1e9)
     most = min(most, problem.pools.distinct + len(problem.fixed))
     short, enough, best = problem.fewest - 1, most + 1, None
     size, slope, previous = min(most, max(problem.fewest, 48)), USUAL_SLOPE, None

@@ -43,11 +43,13 @@ def space_named(name: str) -> Space | None:
     if name == "srgb":
         return None
     cones = _RESPONSE * _TO_CONES[:, :, None] * srgb_to_linear(np.arange(256) / 255)
-    roots = _ROOT * np.cbrt(np.arange(_RESPONSE + 3) / _RESPONSE)  # rounding may pass the top
+    roots = np.arange(_RESPONSE + 3, dtype=np.float32)  # rounding may pass the top
+    np.cbrt(roots, out=roots)
+    roots *= _ROOT / np.cbrt(_RESPONSE)
     matrix = 2**MATRIX_BITS * 2 * RADIUS / _ROOT * _TO_LAB
     return Space(
         np.rint(cones).astype(np.int32),
-        np.rint(roots).astype(np.uint16),
+        np.rint(roots, out=roots).astype(np.uint16),
         np.rint(matrix).astype(np.int32),
     )
 
