@@ -90,16 +90,16 @@ def compare(name: str, image: np.ndarray, k: int) -> tuple[Line, list[float]]:
     rgba = np.asarray(Image.fromarray(image).convert("RGBA"))
     ours, seconds = timed(lambda: gpukm.quantize(image, k, device="cpu"), 1)
     theirs, their_seconds = timed(lambda: libimagequant(rgba, k), 1)
-    oklab = gpukm.quantize(image, k, space="oklab", device="cpu")
+    tuned = gpukm.quantize(image, k, space="perceptual", device="cpu")
     psnr, difference = quality(image, *theirs)
-    own, perceptual = (quality(image, result.palette, result.indices) for result in (ours, oklab))
+    own, perceptual = (quality(image, result.palette, result.indices) for result in (ours, tuned))
     gaps = [own[0] - psnr, own[1] / difference - 1, perceptual[1] / difference - 1]
     work = f"{name}, {image.shape[1]} x {image.shape[0]}, {k} colours"
     return Line(work, "libimagequant", seconds, their_seconds, note=described(gaps)), gaps
 
 
 def described(gaps: list[float]) -> str:
-    return "PSNR {:+.2f} dB; CIEDE2000 {:+.1%}, in Oklab {:+.1%}".format(*gaps)
+    return "PSNR {:+.2f} dB; CIEDE2000 {:+.1%}, with space='perceptual' {:+.1%}".format(*gaps)
 
 
 def write_crops(folder: Path, pictures: list[np.ndarray]) -> None:

@@ -102,7 +102,7 @@ def judged(original: bytes, written: bytes) -> Result:
 def ours(original: bytes, is_dithered: bool, count: int, quality: int | None = None) -> Result:
     """What `gpukm quantize --strip` writes."""
     image, dither = Image.open(io.BytesIO(original)), "floyd-steinberg" if is_dithered else None
-    result = gpukm.quantize(image, count, quality=quality, dither=dither, space="oklab")
+    result = gpukm.quantize(image, count, quality=quality, dither=dither, space="perceptual")
     return judged(original, encode(result, "png", is_marked=False))
 
 

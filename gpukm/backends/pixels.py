@@ -34,8 +34,9 @@ class Space(NamedTuple):
     """Tables from 8-bit RGB to a perceptual space. Without them, the space is sRGB."""
 
     cones: np.ndarray  # int32 (cone, channel, level): each channel's part of each cone's response
-    roots: np.ndarray  # uint16: the cube root of each response
+    roots: np.ndarray  # uint16: the cube root of each response, from black's to white's
     matrix: np.ndarray  # int32 (3, 3): from roots to a point, times 2^MATRIX_BITS
+    flare: float  # the light that was added to each response before its root
 
 
 class Pools(NamedTuple):

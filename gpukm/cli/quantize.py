@@ -44,8 +44,9 @@ def quantize(
         float | None, typer.Option(min=0, max=1, help="Alone, it means floyd-steinberg.")
     ] = None,
     space: Annotated[
-        Literal["oklab", "srgb"], typer.Option(help="oklab looks better; srgb has the higher PSNR.")
-    ] = "oklab",
+        Literal["perceptual", "oklab", "srgb"],
+        typer.Option(help="Where to measure error; srgb has the highest PSNR."),
+    ] = "perceptual",
     file_format: Annotated[
         Literal["png", "gif"] | None, typer.Option("--format", help="By default, png.")
     ] = None,

@@ -15,11 +15,12 @@ from gpukm.color.palette import Problem, nearest_entries
 # of the pixels, so a plain background cannot hide errors in what stands on it.
 EXPONENT = 0.5499 / 0.45455
 HEAVIEST_SHARE = 0.1
-# An Oklab palette has about a quarter more of this error than an sRGB one as long, yet looks better.
-OKLAB_DISCOUNT = 0.8
-# pngquant refines its palette after reaching the target, and so ends with half to three quarters of
-# the error allowed. Its users have chosen their numbers by such results.
-HEADROOM = 0.7
+# A palette from a perceptual space has a quarter more of this error than an sRGB one as long, yet
+# looks better.
+PERCEPTUAL_DISCOUNT = 0.8
+# pngquant refines its palette after reaching the target, and so often ends with under half the
+# error allowed. Its users have chosen their numbers by such results.
+HEADROOM = 0.45
 # The search ends once the count is known to within this share.
 TOLERANCE = 1 / 32
 # Until two fits say otherwise, the error falls as this power of the count.
@@ -74,7 +75,9 @@ def palette_error(pools: Pools, codes: np.ndarray, space: Space | None) -> float
     over_black = _LEVELS[true[:, :3]] * alpha - _LEVELS[seen[:, :3]] * seen_alpha
     errors = np.maximum(np.square(over_black), np.square(over_black + seen_alpha - alpha))
     weights = np.minimum(pools.weights, HEAVIEST_SHARE * pools.weights.sum())
-    return float(weights @ errors.sum(axis=1) / weights.sum()) * (OKLAB_DISCOUNT if space else 1)
+    return float(weights @ errors.sum(axis=1) / weights.sum()) * (
+        PERCEPTUAL_DISCOUNT if space else 1
+    )
 
 
 def quality_of(error: float) -> int:

@@ -93,8 +93,9 @@ def quantize(
         With None, each pixel gets its nearest entry.
     dither_strength : float from 0 to 1, default=1
         Less gives less grain and a smaller file, but more banding.
-    space : "srgb" or "oklab", default="srgb"
-        Where distances are measured. sRGB gives the highest PSNR, and Oklab looks better.
+    space : "srgb", "oklab" or "perceptual", default="srgb"
+        Where distances are measured. sRGB gives the highest PSNR. "perceptual", the command
+        line's default, gives the best-looking file for its size.
     palette : sequence of colours, or the path of a .json, .gpl or image file, optional
         Use exactly these sRGB entries, in this order, and ignore `n_colors`.
     pinned : sequence of colours, optional

@@ -42,7 +42,7 @@ def test_a_folder_is_mirrored_and_one_bad_file_stops_nothing(photos, tmp_path):
     assert contents(tmp_path / "out").keys() == {"a.png", "a.jpg.png", "trip/b.png"}
     assert_array_equal(
         Image.open(tmp_path / "out/a.png").convert("RGB"),
-        shown(quantize(photos / "a.png", 8, space="oklab")),
+        shown(quantize(photos / "a.png", 8, space="perceptual")),
     )
     assert contents(photos) == before
 
@@ -195,7 +195,7 @@ def test_a_pipe_gets_the_result_or_else_the_original(photos):
         [*command, "--dither-strength", "0.5"], input=original, capture_output=True
     )
     expected = quantize(
-        photos / "a.png", 3, space="oklab", dither="floyd-steinberg", dither_strength=0.5
+        photos / "a.png", 3, space="perceptual", dither="floyd-steinberg", dither_strength=0.5
     )
     assert done.returncode == 0 and done.stdout.endswith(b"IEND\xaeB`\x82")
     assert_array_equal(Image.open(io.BytesIO(done.stdout)).convert("RGB"), shown(expected))

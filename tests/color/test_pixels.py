@@ -30,7 +30,7 @@ def loaded(device, images, space):
     return choose_backend(device).backend.load_pixels(images, space_named(space))
 
 
-@pytest.mark.parametrize("space", ["srgb", "oklab"])
+@pytest.mark.parametrize("space", ["srgb", "perceptual"])
 def test_pools_hold_every_pixel_once(device, space):
     for image, pools in zip(IMAGES, loaded(device, IMAGES, space).pool(300), strict=True):
         codes = to_codes(image.reshape(-1, image.shape[3]))
@@ -49,10 +49,10 @@ def test_pools_hold_every_pixel_once(device, space):
 @pytest.mark.parametrize(
     ("space", "dither", "usual_error"),
     [
-        ("oklab", None, 0),
-        ("oklab", Dither("ordered", 200), 0),
+        ("perceptual", None, 0),
+        ("perceptual", Dither("ordered", 200), 0),
         ("srgb", Dither("floyd-steinberg", 256), 0),
-        ("oklab", Dither("floyd-steinberg", 230), 150),
+        ("perceptual", Dither("floyd-steinberg", 230), 150),
     ],
 )
 def test_a_batch_is_painted_as_each_image_is_alone_on_the_cpu(device, space, dither, usual_error):
@@ -69,7 +69,7 @@ def test_a_batch_is_painted_as_each_image_is_alone_on_the_cpu(device, space, dit
 
 def test_an_images_result_does_not_depend_on_its_batch(device):
     backend = choose_backend(device).backend
-    recipe = as_recipe(8, "oklab", (), 0, dither="floyd-steinberg")
+    recipe = as_recipe(8, "perceptual", (), 0, dither="floyd-steinberg")
     crops = [PHOTO[None, top::16, ::20][:, : 20 + top] for top in range(3)]
     pictures = [Picture(image) for image in (*crops, IMAGES[1], IMAGES[4])]
     for picture, result in zip(pictures, quantize_pictures(backend, pictures, recipe), strict=True):
