@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from gpukm.backends.arrays import gpu_of
 from gpukm.backends.cuda import probe
-from gpukm.backends.cuda.rows import CudaBackend
 from gpukm.backends.numpy.rows import NumpyBackend
 from gpukm.backends.protocol import Backend
 from gpukm.errors import DeviceError
@@ -31,6 +30,8 @@ def choose_backend(device: str, data: Any = None) -> Choice:
         return Choice(NumpyBackend(), f"{source} is 'cpu'.")
     runtime, finding, has_gpu = probe.probe(int(match[1] or gpu_of(data) or 0))
     if runtime is not None:
+        from gpukm.backends.cuda.rows import CudaBackend  # slow to import, for CPU users
+
         return Choice(CudaBackend(runtime), finding)
     if match[0] != "auto":
         raise DeviceError(f"{source} is '{device}', but {finding}")
