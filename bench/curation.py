@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -127,8 +128,8 @@ def write_shards(folder: Path, base: np.ndarray) -> list[Path]:
 
 
 def dedup_command(paths: list[Path], limit: str) -> tuple[dict, float, float]:
-    """The command's summary, its seconds, and its peak resident memory in MB."""
-    output, started = paths[0].parents[1] / "out", time.perf_counter()
+    """The command's summary, its CPU seconds over all cores, and its peak resident memory in MB."""
+    output, started = paths[0].parents[1] / "out", sum(os.times()[2:4])
     options = ["-o", output, "--memory-limit", limit, "--device", "cpu", "--quiet"]
     command = [sys.executable, "-m", "gpukm", "dedup", *map(str, [*paths, *options])]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -137,7 +138,7 @@ def dedup_command(paths: list[Path], limit: str) -> tuple[dict, float, float]:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.02)
     assert process.returncode == 0, command
-    seconds = time.perf_counter() - started
+    seconds = sum(os.times()[2:4]) - started
     return json.loads((output / "summary.json").read_text()), seconds, peak / 1e6
 
 
@@ -150,7 +151,13 @@ def larger_than_memory(base: np.ndarray) -> Iterator[Line]:
     work = f"gpukm dedup: {LARGE_ROWS:,} x {base.shape[1]} float32, at 0.95"
     yield Line(f"memory: {work}", "the 1 GB limit", peak, 1000, "MB")
     note = f"{seconds / tenth:.0f} times a tenth's {tenth:.1f} s; {summary['removed']:,} removed"
-    yield Line(work, "100 x a tenth of the rows", seconds, 100 * tenth, note=note)
+    yield Line(
+        f"CPU time: {work}",
+        "100 x a tenth, as all pairs would grow",
+        seconds,
+        100 * tenth,
+        note=note,
+    )
 
 
 def labelled_sets(folder: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

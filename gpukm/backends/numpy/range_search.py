@@ -17,7 +17,7 @@ from gpukm.backends.ranges import GroupReaches, PairTiles, Reaches
 TREE_ROWS = 2**11
 PROBED_ROWS = 16, 256
 ROUNDING = 2.0**-20  # of a reach, on its way to float32
-LISTED_TILE = 2048, 512  # rows and centres
+LISTED_TILE = 4096, 512  # rows and centres
 # A reach under this many times float32's error would send too many pairs to the re-check.
 LEAST_REACH = 8
 
