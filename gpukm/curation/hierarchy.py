@@ -6,6 +6,7 @@ each cluster, both spread the centres more evenly over the space that the rows t
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 
 from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Rows
+from gpukm.curation.progress import Progress
 from gpukm.datasets.parameters import check_count
 from gpukm.datasets.passes import distances_from
 from gpukm.kmeans.fit import Settings, fit
@@ -99,22 +101,25 @@ def fit_hierarchy(
     """The tree, and each row's leaf. As in the paper, the costly first level is not resampled."""
     first = fit(rows, Settings(levels[0]), rng, Monitor(rows.metric, progress=verbose))
     tree = Hierarchy([first.centers], [], rows.metric)
-    for k in levels[1:]:
-        below = rows.backend.load(tree.centers[-1], None, rows.metric)
-        centers, parents = _resampled_fit(below, k, resamples, rng)
-        tree.centers.append(centers)
-        tree.parents.append(parents)
+    with closing(Progress(verbose)) as progress:
+        for k in levels[1:]:
+            progress.begin(f"level of {k:,}")
+            below = rows.backend.load(tree.centers[-1], None, rows.metric)
+            centers, parents = _resampled_fit(below, k, resamples, rng, progress)
+            tree.centers.append(centers)
+            tree.parents.append(parents)
     return tree, first.labels
 
 
 def _resampled_fit(
-    rows: Rows, k: int, resamples: int, rng: np.random.Generator
+    rows: Rows, k: int, resamples: int, rng: np.random.Generator, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit, then refit to each cluster's most central rows, as many as half an average cluster."""
     fitted = fit(rows, Settings(k), rng, Monitor())
     centers, labels = fitted.centers, fitted.labels
     quotas = np.full(k, max(2, rows.n // (2 * k)))
-    for _ in range(resamples):
+    for done in range(resamples):
+        progress.reach((done + 1) / (resamples + 1))
         distances = distances_from(rows, rows.metric.compared(centers), labels)
         chosen = _first_of_each(labels, distances.argsort(stable=True), quotas)
         if len(chosen) < k:  # copies of a few rows

@@ -212,6 +212,12 @@ def test_waits_do_not_grow_with_the_cells(emulate, small_steps, monkeypatch):
     assert waits[1] <= waits[0] < 30
 
 
+def test_progress_is_shown_only_if_asked_for(capsys):
+    for verbose in (False, True):
+        gpukm.find_duplicates(corpus(50, 4), verbose=verbose)
+        assert ("comparing" in capsys.readouterr().err) == verbose
+
+
 def test_named_columns_must_agree():
     table = pd.DataFrame(np.eye(2), columns=["a", "b"])
     assert not gpukm.find_duplicates(table, against=table).keep.any()
