@@ -20,6 +20,7 @@ CPU_SETS = [
     "other_centers",
     "shapes",
     "curation",
+    "dry_run",
     "sweep",
 ]
 GPU_SETS = ["gpu", "gpu_others", "plans"]

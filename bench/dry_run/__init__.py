@@ -1,0 +1,52 @@
+"""Host time, launches, waits and bytes of GPU calls at full size, with no GPU."""
+
+import gc
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from bench.dry_run import card
+from bench.dry_run.cases import CASES, Call
+from bench.measure import Line
+
+COUNTS = "waits", "graphs", "uploads", "bytes_to_host", "bytes_to_device"
+
+
+def measure(maker: Callable[[Any], Call], repeats: int = 3) -> dict[str, Any]:
+    """The figures of a warm call. Its host time is the best of `repeats`."""
+    meter, seconds = card.METER, []
+    with card.inserted() as cupy:
+        call = maker(cupy)
+        for _ in range(1 + repeats):
+            gc.collect()
+            meter.reset()
+            call()
+            seconds.append(meter.host_seconds)
+    return {
+        "host_seconds": min(seconds[1:]),
+        "launches": len(meter.launches),
+        **{name: meter.counts[name] for name in COUNTS},
+        "kernels": _by_kernel(meter.launches),
+    }
+
+
+def _by_kernel(launches: list[card.Launched]) -> list[dict[str, Any]]:
+    """Each kind of launch once, with how often it is made."""
+    return [
+        launch._asdict() | {"blocks": math.prod(launch.grid), "times": times}
+        for launch, times in Counter(launches).items()
+    ]
+
+
+def run(options: Any) -> Iterator[Line]:
+    for case in CASES:
+        if getattr(options, "only", "") in case.name:
+            found = measure(case.maker)
+            note = (
+                f"{found['launches']:,} launches, {found['waits']} waits, "
+                f"{found['bytes_to_host'] / 1e6:.1f} MB to the host, "
+                f"{found['bytes_to_device'] / 1e6:.1f} MB to the device"
+            )
+            times = 1e3 * found["host_seconds"], 1e3 * case.released
+            yield Line(f"host time: {case.name}", "gpukm 0.2.0", *times, "ms", note)

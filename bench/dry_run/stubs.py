@@ -1,0 +1,68 @@
+"""Plausible results for the kernels whose output the host reads. Other kernels need no stub.
+
+A stub is named after its kernel. It gets that kernel's arguments as attributes, with arrays as
+NumPy's and null pointers as None, and also `grid` and `meter`. The stubs describe data that keeps a
+fit busy: Lloyd never converges, and every round of relocation finds moves.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpukm.backends.state import RUNNING, STOPPED
+
+STUBS: dict[str, Callable[[Any], None]] = {}
+# Of the proposals in a round of seeding, as on embeddings.
+ACCEPTED = 0.85
+ROWS_PER_CLUSTER = 100
+
+
+def stub(function: Callable[[Any], None]) -> Callable[[Any], None]:
+    STUBS[function.__name__] = function
+    return function
+
+
+@stub
+def survey_columns(given: Any) -> None:
+    """Columns of mean 0 and variance 1."""
+    given.partials[:] = 0, given.n / len(given.partials), -5, 5, given.n, 0
+
+
+@stub
+def add_partials(given: Any) -> None:
+    sums, rng = given.sums, given.meter.rng
+    sums[:, 0] = rng.uniform(50, 150, len(sums)) * ROWS_PER_CLUSTER
+    sums[:, 1] = rng.uniform(0, 20, len(sums)) * ROWS_PER_CLUSTER
+    sums[:, 2:][:, :1] = sums[:, -1:] = ROWS_PER_CLUSTER
+
+
+STUBS["scan_and_sum"] = add_partials
+
+
+@stub
+def recheck(given: Any) -> None:
+    labels = given.labels[: 2**20]
+    labels[:] = np.arange(len(labels)) % given.k
+
+
+@stub
+def choose_seeds(given: Any) -> None:
+    count = min(given.wanted, max(1, int(given.count * ACCEPTED / given.trials)))
+    given.seeds[:] = -1
+    given.seeds[:, :count] = np.arange(count)
+
+
+@stub
+def conclude_step(given: Any) -> None:
+    states, iterations, inertias, most = given.progress.reshape(given.grid[0], -1).T[:4]
+    iterations += states == RUNNING
+    inertias[:] = 1e6 / np.maximum(iterations, 1)
+    states[iterations >= most] = STOPPED
+
+
+@stub
+def cut_sets(given: Any) -> None:
+    cuts = given.results[: 2 * given.grid[0]]
+    cuts[::2] = given.meter.rng.uniform(0, 5, given.grid[0]) * ROWS_PER_CLUSTER
+    cuts[1::2] = ROWS_PER_CLUSTER
