@@ -88,10 +88,9 @@ def test_a_kernel_cache_that_cannot_be_written(emulate, monkeypatch, tmp_path):
     emulate()
     compiler = sys.modules["cupy"].cuda.compiler
     folder = tmp_path / "kernels"
-    monkeypatch.setattr(
-        compiler, "_kernel_cache_backend", type(compiler._kernel_cache_backend)(folder)
-    )
-    folder.rmdir()
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(folder))
+    if backend := getattr(compiler, "_kernel_cache_backend", None):  # newer CuPy reads it only once
+        monkeypatch.setattr(backend, "_cache_dir", str(folder))
     folder.touch()  # permissions would not stop root
     assert_unusable("cannot be saved.*kernels.*CUPY_CACHE_DIR")
 
