@@ -35,23 +35,26 @@ def work(n: int, k: int, rows: Rows) -> int:
     return n * (k + 24) * (rows.width + 24) + 64 * k * rows.d
 
 
-def schedule(rows: Rows, k: int, effort: float, sharers: int = 1) -> Schedule:
-    """`sharers` is how many problems the caller is waiting for. They share the spare work."""
+def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Schedule:
+    """A batch of problems gets no spare work, since its caller waits for all of them."""
     n, patience = rows.length, math.ceil(TUNING.patience * effort)
     charge = 1 / max(effort, 1)  # or max_iter would cancel any extra effort
     sample = min(n, max(TUNING.search_rows_per_cluster * k, TUNING.fewest_search_rows))
-    cost = work(sample, k, rows)
-    if cost <= TUNING.cheap_work * effort:
+    cost, cheap = work(sample, k, rows), TUNING.cheap_batch_work if is_batch else TUNING.cheap_work
+    if cost <= cheap * effort:
         most = TUNING.most_search_iterations
         iterations = math.ceil(effort * most * min(1, TUNING.cheap_work / cost / 10))
         if n <= min(1.5 * sample, rows.sample_limit):
             return Schedule(n, iterations, patience, charge, 0)
     else:
         sample, iterations = min(n // 8, TUNING.seeding_rows_per_cluster * k + 2048), 0
-    spare = TUNING.affordable_work / work(n, k, rows) / sharers
+    spare = TUNING.affordable_work / work(n, k, rows)
+    usual = max(TUNING.usual_passes, spare)
+    if is_batch:
+        spare, usual = 0, max(TUNING.fewest_batch_passes, TUNING.batch_rows * k / n)
     enough = max(TUNING.fewest_passes, TUNING.settling_rows * k / n)
-    passes = min(max(TUNING.usual_passes, spare), TUNING.most_passes, enough)
-    is_light = k * rows.width <= TUNING.light_row and n > 200 * k and (sharers == 1 or spare > 60)
+    passes = min(usual, TUNING.most_passes, enough)
+    is_light = k * rows.width <= TUNING.light_row and n > 200 * k and not is_batch
     finishing = 60 if is_light else min(spare // 4 * 2, 10)
     gain = min(1e-5, 5e-7 * k) / effort
     return Schedule(

@@ -13,6 +13,8 @@ class Tuning:
 
     # The dearest Lloyd iteration that a local search may use: a few milliseconds on two cores.
     cheap_work: int = 2**27
+    # The same for each problem of a batch, where mini-batches come within 1% for far less.
+    cheap_batch_work: int = 2**24
     # Work that goes unnoticed in a call, about half a second, and so buys extra passes.
     affordable_work: int = 2**36
     # Up to this k x d, with many rows a cluster, bounds make late Lloyd iterations nearly free.
@@ -59,6 +61,9 @@ class Tuning:
     # Centres that have each seen this many rows are settled, if every row has been seen.
     settling_rows: int = 4000
     fewest_passes: float = 1.25
+    # Problems of a batch stop once each centre has seen this many rows, within 1% of a single fit.
+    batch_rows: int = 400
+    fewest_batch_passes: float = 2
     # A batch has about half a row a cluster, within these counts a pass: more steps cost more in
     # updates than they gain.
     fewest_batches: int = 12

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
 from gpukm.backends.numpy.prepared import NEAR_ORIGIN
 from gpukm.backends.numpy.scoring import (
@@ -17,7 +16,7 @@ from gpukm.backends.numpy.scoring import (
     two_lowest,
 )
 from gpukm.backends.numpy.search import CENTERS_PER_TILE, best_two, tile_rows
-from gpukm.backends.numpy.sums import sums_by_label
+from gpukm.backends.numpy.sums import tile_sums
 from gpukm.backends.numpy.table import FLOAT32_TIGHTNESS, Found, HostTable, joined
 from gpukm.backends.numpy.threads import THREAD_WORK, map_problems, map_tiles
 from gpukm.backends.protocol import PROBES, Rows
@@ -169,8 +168,8 @@ class DenseTable(HostTable):
     ) -> Callable[[slice], np.ndarray]:
         """A function that gives the batch's weighted sums for a range of places."""
         if count * self.d <= STREAMED_VALUES // 2:
-            batch = DenseTiles(self.batch[:, : self.d], EUCLIDEAN)
-            return sums_by_label(batch, None, places, shares, count, self.dtype).__getitem__
+            rows = self.batch if self.batch.flags.c_contiguous else self.batch[:, : self.d]
+            return tile_sums(rows, places, shares.astype(self.dtype)).__getitem__
         from scipy.sparse import csr_array
 
         order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")

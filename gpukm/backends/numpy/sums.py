@@ -22,13 +22,12 @@ def sums_by_label(
     labels: np.ndarray,
     weights: np.ndarray | None,
     k: int,
-    dtype: type = np.float64,
 ) -> np.ndarray:
     """Shape (k, d + 1): each cluster's weighted sum, then its weight.
 
     `labels` and `weights` have one entry for each row in `index`, or for every row.
     """
-    sums: np.ndarray = np.zeros((k, tiles.d + 1), dtype)
+    sums: np.ndarray = np.zeros((k, tiles.d + 1))
     sums[:, -1] = np.bincount(labels, weights, k)
     if 0 < len(labels) * tiles.d <= BINCOUNT_VALUES and not tiles.is_sparse:
         rows = tiles.read(slice(0, tiles.n) if index is None else index)
@@ -46,7 +45,7 @@ def sums_by_label(
         tile = shifted(tile, start)
         first = int(labels[tile].min())
         rows = tiles.read(tile if index is None else index[tile])
-        own: Any = np.ones(rows.shape[0], dtype) if weights is None else weights[tile].astype(dtype)
+        own: Any = np.ones(rows.shape[0]) if weights is None else weights[tile]
         return first, tile_sums(rows, labels[tile] - first, own)
 
     tile_rows = max(1, 2 * STREAMED_VALUES // tiles.width)
@@ -66,7 +65,7 @@ def tile_sums(rows: Any, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         lengths = np.diff(rows.indptr)
         cells = np.repeat(labels * d, lengths) + rows.indices
         return np.bincount(cells, rows.data * np.repeat(weights, lengths), k * d).reshape(k, d)
-    if d <= BINCOUNT_COLUMNS:
+    if d <= BINCOUNT_COLUMNS or (k > FEW_CLUSTERS and count * d <= BINCOUNT_VALUES // 2):
         return np.column_stack([np.bincount(labels, column * weights) for column in rows.T])
     rows = rows.astype(weights.dtype, copy=False)
     if k <= FEW_CLUSTERS:
