@@ -23,6 +23,7 @@ from gpukm.backends.state import (
     Groups,
     Moments,
     Progress,
+    Projection,
     Prospects,
     Record,
     Scatter,
@@ -34,7 +35,7 @@ LARGEST_VALUE = 1e100
 # A split is judged on this many rows, along an axis from this many steps of the power method.
 SPLIT_ROWS = 128
 POWER_STEPS = 3
-# The two-level search puts group g in bucket g % PROBES, and searches the best group of each.
+# The two-level search scores the centres of this many groups: those with the nearest centroids.
 PROBES = 8
 
 
@@ -85,6 +86,10 @@ class Rows(ABC):
     def reweighted(self, weights: np.ndarray) -> "Rows":
         """The same rows, sharing their memory, with other weights."""
         return self.subset(None, weights, self.problems)
+
+    def projected(self, projection: Projection, is_kept: bool = False) -> "Rows":
+        """Dense rows on the CPU, with their weights and centre rule: a view, or a compact copy."""
+        raise NotImplementedError
 
     def take(self, indices: BackendArray) -> np.ndarray:
         """These rows on the host, in float64."""
@@ -282,6 +287,7 @@ class CenterTable(ABC):
     tallies: BackendArray
     centers: BackendArray  # as compared
     groups: Groups | None = None  # if set, only the centres in a row's best groups are scored
+    needs_gaps = True  # if not, a step may record gaps of 0
 
     @abstractmethod
     def step(
@@ -289,7 +295,7 @@ class CenterTable(ABC):
     ) -> None:
         """Score one step's batch, or all of `block`. With a `decay`, also `blend` those rows in.
 
-        The group of a row's earlier label in `into` is always among those searched.
+        The group of a row's earlier label in `into` counts as its nearest.
         """
 
     @abstractmethod

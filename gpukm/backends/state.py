@@ -101,6 +101,13 @@ class Start(NamedTuple):
     errors: np.ndarray  # and from the centres, which says what precision will do
 
 
+class Projection(NamedTuple):
+    """A row becomes (row - origin) @ axes."""
+
+    origin: np.ndarray
+    axes: np.ndarray
+
+
 class Groups(NamedTuple):
     """For the two-level search. No group is empty."""
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.metric import Metric
+from gpukm.backends.numpy.rows import compact_copy
 from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.select import choose_backend
-from gpukm.backends.state import BackendArray, Batches, Moments, Scatter
+from gpukm.backends.state import BackendArray, Batches, Moments, Projection, Scatter
 from gpukm.errors import BadRow
 
 Parts = tuple[Any, ...]
@@ -101,6 +102,7 @@ class _Work:
     metric: Metric
     must_check: bool = True
     within: Moments | None = None
+    projection: Projection | None = None
 
     def __call__(self, values: Any, weights: np.ndarray | None, where: Where) -> Any:
         backend = choose_backend(self.device, values).backend
@@ -112,7 +114,14 @@ class _Work:
             except BadRow as bad:
                 row = where[1][bad.row] if isinstance(where, tuple) else where + bad.row
                 raise BadRow(int(row), bad.values) from None
-            return self.task(block, where)
+            return self.task(self.viewed(block), where)
+
+    def viewed(self, block: Block) -> Block:
+        return (
+            block.projected(self.projection).subset(np.arange(block.n), block.weights)
+            if self.projection
+            else block
+        )
 
 
 class BlockRows(Rows):
@@ -168,9 +177,20 @@ class BlockRows(Rows):
         vars(other).pop("scatter", None)
         return other
 
+    def projected(self, projection: Projection, is_kept: bool = False) -> Rows:
+        if is_kept:
+            return compact_copy(self, projection)
+        view = BlockRows(self.source, self.backend, self._work.device, self.weights, self.metric)
+        view.d = view.width = projection.axes.shape[1]
+        view.center_dtype = np.dtype(np.float32)
+        view._work = replace(view._work, must_check=False, projection=projection)
+        return view
+
     def subset(self, indices: BackendArray, weights: Any, problems: int = 1) -> Block:
         values = self.source.take(self.backend.to_host(indices))
-        return self.backend.load(values, weights, self.metric, within=self._work.within)
+        return self._work.viewed(
+            self.backend.load(values, weights, self.metric, within=self._work.within)
+        )
 
     def whole(self) -> Block:
         return self.subset(np.arange(self.n), self.weights)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.protocol import Block, Rows
-from gpukm.backends.state import BackendArray
+from gpukm.backends.state import BackendArray, Projection
 from gpukm.kmeans import local_search, minibatch
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured
 from gpukm.kmeans.monitor import Monitor
@@ -47,7 +47,7 @@ def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Sched
         if n <= min(1.5 * sample, rows.sample_limit):
             return Schedule(n, iterations, patience, charge, 0)
     else:
-        sample, iterations = min(n // 8, TUNING.seeding_rows_per_cluster * k + 2048), 0
+        sample, iterations = min(n // 8, TUNING.seeding_rows_per_cluster * k + TUNING.axis_rows), 0
     spare = TUNING.affordable_work / work(n, k, rows)
     usual = max(TUNING.usual_passes, spare)
     if is_batch:
@@ -66,6 +66,7 @@ def improve(
     rows: Rows,
     sample: Block | None,
     centers: BackendArray,
+    projection: Projection | None,
     plan: Schedule,
     max_iter: int,
     tol: float,
@@ -86,7 +87,7 @@ def improve(
     if not plan.passes:
         return Lloyd(rows, monitor).run(centers, left())
     if left() and monitor.resuming != "lloyd":
-        centers = minibatch.train(rows, centers, plan.passes, left(), rng, monitor)
+        centers = minibatch.train(rows, centers, plan.passes, left(), rng, monitor, projection)
     if iterations := min(plan.finishing_iterations, left()):
         lloyd = Lloyd(rows, monitor)
         return lloyd.run(centers, iterations, tol, TUNING.relaxation, plan.finishing_gain)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.metric import EUCLIDEAN, RIGHT_ANGLE
-from gpukm.backends.protocol import Rows
-from gpukm.backends.state import BackendArray
+from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.state import BackendArray, Projection
 from gpukm.kmeans import auto, seeding
 from gpukm.kmeans.checkpoint import Checkpoint, State, Store
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded
 from gpukm.kmeans.monitor import Monitor, Pass, as_history
 from gpukm.kmeans.one_column import optimal_centers_of
+from gpukm.kmeans.projection import projected, projection_for
 from gpukm.kmeans.sampling import coreset
 
 Init = str | np.ndarray | Callable[[], np.ndarray]
@@ -147,14 +148,41 @@ def one_run(
     if settings.algorithm != "auto" or not isinstance(settings.init, str):
         centers = starting_centers(rows, settings, seeding.greedy_trials(k), rng, monitor)
         return Lloyd(rows, monitor).run(centers, max_iter, tol)
-    plan = auto.schedule(rows, k, settings.effort, sharers)
-    sample = None if monitor.resuming else coreset(rows, plan.sample_rows, k, rng)[0]
-    trials = seeding.greedy_trials(k) if plan.search_iterations else 1
-    source = rows if settings.init_size or settings.init != "k-means++" else sample or rows
-    centers = starting_centers(source, settings, trials, rng, monitor)
-    sample = sample if plan.search_iterations else None
-    del source
-    return auto.improve(rows, sample, centers, plan, max_iter, tol, rng, monitor)
+    plan = auto.schedule(rows, k, settings.effort, sharers > 1)
+    if monitor.checkpoint and (saved := monitor.checkpoint.saved):
+        projection = Projection(saved["origin"], saved["axes"]) if "axes" in saved else None
+        start: tuple = None, saved["centers"], projection
+    else:
+        start = _auto_start(rows, settings, plan, rng, monitor)
+    if monitor.checkpoint and start[2]:
+        monitor.checkpoint.outer |= start[2]._asdict()
+    return auto.improve(rows, *start, plan, max_iter, tol, rng, monitor)
+
+
+def _auto_start(
+    rows: Rows, settings: Settings, plan: auto.Schedule, rng: np.random.Generator, monitor: Monitor
+) -> tuple[Block | None, BackendArray, Projection | None]:
+    """The sample to search on, if any; the seeds; and the projection that they are in, if any."""
+    k = settings.n_clusters
+    sample = coreset(rows, plan.sample_rows, k, rng)[0]
+    source = rows if settings.init_size or settings.init != "k-means++" else sample
+    if plan.search_iterations:
+        return (
+            sample,
+            starting_centers(source, settings, seeding.greedy_trials(k), rng, monitor),
+            None,
+        )
+    projection = projection_for(rows, sample, k, min(plan.passes, settings.max_iter), rng)
+    if projection and source is sample:
+        return (
+            None,
+            starting_centers(projected(sample, projection), settings, 1, rng, monitor),
+            projection,
+        )
+    centers = starting_centers(source, settings, 1, rng, monitor)
+    if projection:
+        centers = ((centers - projection.origin) @ projection.axes).astype(np.float32)
+    return None, centers, projection
 
 
 def refilled(rows: Rows, result: Clustering, max_iter: int, monitor: Monitor) -> Clustering:

@@ -16,7 +16,7 @@ BATCHES, STEPS, DECAY = 6, 12, 0.6
 def regroup(trainer: Trainer, rng: np.random.Generator) -> None:
     """Start the two-level search if it pays, or else bring its groups up to date."""
     rows, table, backend = trainer.rows, trainer.table, trainer.backend
-    count = trainer.clusters // TUNING.group_size // PROBES * PROBES
+    count = trainer.clusters // TUNING.group_size
     if trainer.clusters < TUNING.two_level_clusters or rows.problems > 1 or rows.width < rows.d:
         return
     centers = backend.load(table.centers, None, EUCLIDEAN, within=rows.moments())

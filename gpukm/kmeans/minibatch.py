@@ -6,18 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukm.backends.protocol import Rows
-from gpukm.backends.state import BackendArray
+from gpukm.backends.state import BackendArray, Projection
 from gpukm.kmeans import groups
 from gpukm.kmeans.checkpoint import State
 from gpukm.kmeans.lloyd import rounded
 from gpukm.kmeans.monitor import Monitor
+from gpukm.kmeans.projection import lifted, projected
 from gpukm.kmeans.relocation import make_moves, plan_moves
 from gpukm.kmeans.training import Trainer, Usage, mean_errors, partition, start_from
 from gpukm.kmeans.tuning import TUNING
 
 
 def decay(progress: float, batches: int, rows_per_cluster: float) -> float:
-    """The decay per step. Its time constant grows geometrically, from a few rows to half a pass."""
+    """The decay per step. Its time constant grows geometrically, from a few rows to nearly a pass."""
     last = TUNING.last_memory_passes
     first = min(TUNING.first_memory_rows / rows_per_cluster, last)
     return math.exp(-1 / (first * (last / first) ** progress * batches))
@@ -33,6 +34,7 @@ class _Course:
     most_moves: np.ndarray  # by problem
     restarted: np.ndarray  # when each cluster last started afresh
     done: int = 0
+    is_relocating: bool = True
     inertia: float = math.nan  # the latest estimate
 
 
@@ -43,8 +45,31 @@ def train(
     most_passes: float,
     rng: np.random.Generator,
     monitor: Monitor,
+    projection: Projection | None = None,
 ) -> BackendArray:
-    """Better centres, after `passes` over the rows, or more while large gains are in sight."""
+    """Better centres, after `passes` over the rows, or more while large gains are in sight.
+
+    With a `projection`, `centers` are in it, but the result is not.
+    """
+    if not projection:
+        trainer = _trained(rows, centers, passes, most_passes, rng, monitor, 0)
+        return rounded(rows, trainer.settled_centers())[1]
+    view = projected(rows, projection)
+    hidden = max(float(rows.scatter.totals[0] - view.scatter.totals[0]), 0)
+    trainer = _trained(view, centers, passes, most_passes, rng, monitor, hidden)
+    return rounded(rows, lifted(rows, projection, trainer))[1]
+
+
+def _trained(
+    rows: Rows,
+    centers: BackendArray,
+    passes: float,
+    most_passes: float,
+    rng: np.random.Generator,
+    monitor: Monitor,
+    hidden: float,
+) -> Trainer:
+    """`hidden` is the inertia that a projection leaves out."""
     k, per_pass = len(centers) // rows.problems, TUNING.rounds_per_pass
     wanted = min(max(2 * rows.length // k, TUNING.fewest_batches), TUNING.most_batches)
     batches = partition(rows, wanted // per_pass * per_pass, k, rng)
@@ -70,7 +95,7 @@ def train(
 
     while course.done < course.last and not monitor.stopped:
         monitor.offer("mini-batch", state)
-        first = course.done
+        first, trainer.table.needs_gaps = course.done, course.is_relocating
         this_round = math.floor(first * per_pass / count)
         course.done = done = min(math.ceil((this_round + 1) * count / per_pass), course.last)
         for step in range(first, done):
@@ -78,17 +103,18 @@ def train(
         # The check at the end has seen every row, so it finds what a sample or a part-pass missed.
         is_check = done == course.last <= course.last_allowed - count
         is_early = done - (count % per_pass > 0) <= course.last - TUNING.settling_passes * count
+        is_due = course.is_relocating and (is_check or is_early)
         seen = np.minimum((done - course.restarted) / count, 1)
-        if is_check or is_early or monitor.completes_pass((done - first) / count):
+        if is_due or monitor.completes_pass((done - first) / count):
             usage = trainer.usage()
-            course.inertia = float((usage.error / seen).sum())
+            course.inertia = float((usage.error / seen).sum()) + hidden
         monitor.record("mini-batch", course.inertia, (done - first) / count)
-        if (is_check or is_early) and not monitor.stopped:
+        if is_due and not monitor.stopped:
             has_moved = _relocate(trainer, course, usage, seen, is_check, rng)
             course.last += count * (is_check and has_moved)
-        if done < course.last and this_round % 2:
+        if done < course.last:
             groups.regroup(trainer, rng)
-    return rounded(rows, trainer.settled_centers())[1]
+    return trainer
 
 
 def _most_moves(k: int) -> int:
@@ -109,8 +135,11 @@ def _relocate(
     moves = plan_moves(trainer, usage, losses, 1 / seen, course.most_moves, rng)
     counts = moves.counts if moves else np.zeros_like(course.most_moves)
     course.most_moves = np.minimum(8 + (3 * counts + 1) // 2, _most_moves(seen.shape[1]))
-    least = is_check * TUNING.worth_a_pass * usage.error.sum(axis=1)
-    if not moves or not (moves.profits > least).any():
+    promise = (moves.profits / np.maximum(usage.error.sum(axis=1), 1e-300)).max() if moves else 0
+    course.is_relocating = bool(
+        promise > TUNING.worth_a_round or course.done < trainer.batches.count
+    )
+    if not moves or promise <= is_check * TUNING.worth_a_pass:
         return False
     course.restarted.put(make_moves(trainer, moves), course.done)
     groups.follow(trainer, moves)

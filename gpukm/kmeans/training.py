@@ -58,6 +58,11 @@ def mean_errors(rows: Rows, centers: BackendArray, rng: np.random.Generator) -> 
     return errors / np.maximum(weights, 1e-300)
 
 
+def record_room(rows: Rows, clusters: int) -> int:
+    """The most rows that can all be recorded."""
+    return min(max(rows.backend.record_rows, RECORDED_PER_CLUSTER * clusters), rows.record_limit)
+
+
 def blank_record(backend: Backend, size: int, none: int) -> Record:
     return Record(
         backend.from_host(np.broadcast_to(np.int64(0), size)),
@@ -77,9 +82,9 @@ class Trainer:
         self.rows, self.start, self.batches = rows, start, batches
         self.backend, self.clusters = rows.backend, len(start.centers)
         self.table = self.backend.center_table(rows, start)
-        room = max(self.backend.record_rows, RECORDED_PER_CLUSTER * self.clusters)
-        room = max(min(room, rows.record_limit) // batches.count, 8)
-        self.is_thinned = rows.problems == 1 and batches.size > room
+        room = record_room(rows, self.clusters)
+        self.is_thinned = rows.problems == 1 and rows.n > room
+        room = min(max(room // batches.count, 8), batches.size)
         self._slot_size = room if self.is_thinned else batches.size * rows.problems
         self.record = blank_record(self.backend, self._slot_size * batches.count, self.clusters)
 

@@ -6,6 +6,8 @@ schedule anywhere. What does differ by device, such as the size of a batch, come
 
 from dataclasses import dataclass
 
+from gpukm.backends.protocol import PROBES
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -23,7 +25,7 @@ class Tuning:
     search_rows_per_cluster: int = 128
     fewest_search_rows: int = 8192
     # Seeds that training will move need only be spread well.
-    seeding_rows_per_cluster: int = 32
+    seeding_rows_per_cluster: int = 8
 
     # Seeding
 
@@ -62,20 +64,20 @@ class Tuning:
     settling_rows: int = 4000
     fewest_passes: float = 1.25
     # Problems of a batch stop once each centre has seen this many rows, within 1% of a single fit.
-    batch_rows: int = 400
+    batch_rows: int = 640
     fewest_batch_passes: float = 2
     # A batch has about half a row a cluster, within these counts a pass: more steps cost more in
     # updates than they gain.
     fewest_batches: int = 12
-    most_batches: int = 32
+    most_batches: int = 24
     # A batch is this many runs of adjacent rows, at least: sorted rows then still reach most
     # clusters, and a file needs few reads.
     runs_per_cluster: int = 8
     fewest_runs: int = 4096
-    # The decay's time constant grows geometrically from this many rows a centre to half a pass.
+    # The decay's time constant grows geometrically from this many rows a centre to most of a pass.
     # A short one lets centres travel, and a long one removes their noise.
     first_memory_rows: float = 4
-    last_memory_passes: float = 0.5
+    last_memory_passes: float = 0.7
     # Hartigan's correction in full. Without it, centres with few rows starve.
     hartigan: float = 1.0
     # Enough rows to tell whether float32 or fp16 would blur the clusters.
@@ -85,23 +87,46 @@ class Tuning:
     # Most groups then fit one tensor-core tile of 128 centres.
     group_size: int = 80
 
+    # Projection
+
+    # A training pass costs this many clusters' worth more for each column, in reading and summing.
+    column_overhead: int = 256
+    # Projecting must save at least a fifth, or it is not worth its small loss.
+    projected_share: float = 0.8
+    # The axes come from this many rows, and each width is tried on this many others.
+    axis_rows: int = 4096
+    probe_rows: int = 1024
+    # The nearest centre in the projection may be farther than the true one by this over k, as a
+    # share of the error. On sentence and token embeddings that costs about 0.1% of inertia.
+    regret: float = 0.3
+    # A row this many errors away in the axes left out might deserve a centre of its own.
+    most_hidden: float = 4
+
     # Relocation
 
-    rounds_per_pass: int = 4
+    # Twice as many rounds, of half as many moves, find no lower inertia.
+    rounds_per_pass: int = 2
     # A round moves at most this share of the centres, since moves are judged one by one.
-    moved_share: float = 0.1
-    most_moves: int = 1024
+    moved_share: float = 0.25
+    most_moves: int = 2048
     # A large error does not always mean a good split, so several clusters are tried for each move.
-    donors_per_move: int = 5
-    # Any split of s rows seems to gain this many rows' worth of error, by chance alone.
-    chance_gain: float = 1.25
+    donors_per_move: int = 3
+    # Any split of a sample seems to gain about a row's worth of error by chance. Some of that is real
+    # once rows change sides, so this much is taken off.
+    chance_gain: float = 0.5
     # Two centres closer than this many times one's utility a row are each other's second choice.
     neighbourly: float = 2.0
     # Moved centres get this long to settle, which lets them see all their rows.
     settling_passes: float = 1.0
     # Training gets another pass, a few times at most, if moves promise this share of inertia.
     worth_a_pass: float = 0.005
+    # Relocation ends once a round that has seen every row promises less than this share.
+    worth_a_round: float = 0.002
     extra_passes: int = 8
+
+    def searched_clusters(self, k: int) -> int:
+        """How many centres and coarse centroids the two-level search scores."""
+        return PROBES * self.group_size + k // self.group_size
 
 
 TUNING = Tuning()

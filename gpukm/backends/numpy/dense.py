@@ -23,7 +23,7 @@ class DenseTiles:
     power = 2  # of each difference in a distance
 
     def __init__(self, matrix: Any, metric: Metric) -> None:
-        self.matrix = matrix
+        self.matrix, self.metric = matrix, metric
         self.n, self.d = matrix.shape
         self.width = max(1, matrix.size // self.n)  # values stored per row
         self.affine: np.ndarray | None = None
@@ -42,6 +42,9 @@ class DenseTiles:
         if isinstance(index, slice) or not (flags.c_contiguous and flags.aligned):
             return self.matrix[index]
         return self.matrix.take(index, axis=0)  # faster, but copies any other layout whole
+
+    def subset(self, indices: np.ndarray) -> "DenseTiles":
+        return type(self)(self.stored(indices), self.metric)
 
     def read(self, index: Index) -> Any:
         """Rows as the metric sees them. The result may be the caller's own memory."""

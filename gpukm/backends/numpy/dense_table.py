@@ -10,6 +10,7 @@ from gpukm.backends.numpy.prepared import NEAR_ORIGIN
 from gpukm.backends.numpy.scoring import (
     FEW_CENTERS,
     FEW_COLUMNS,
+    lowest,
     product,
     shift_and_scale,
     squared_lengths,
@@ -75,7 +76,11 @@ class DenseTable(HostTable):
 
         def score(problems: slice, tile: slice) -> Found:
             rows, matrix = pack(problems, tile), self.matrix.reshape(-1, k, d + 2)[problems]
-            labels, best, second = best_two(lambda part: product(rows, matrix[:, part]), k)
+            if self.needs_gaps or k > CENTERS_PER_TILE:
+                labels, best, second = best_two(lambda part: product(rows, matrix[:, part]), k)
+            else:
+                labels, best = lowest(product(rows, matrix))
+                second = best
             if problems.stop > 1:
                 labels += np.arange(problems.start * k, problems.stop * k, k).repeat(rows.shape[1])
             return labels, best, second
@@ -89,7 +94,7 @@ class DenseTable(HostTable):
         return joined(map_problems(score, self.problems, count // self.problems, largest))
 
     def _arrange(self) -> None:
-        """Put each group's centres side by side in `matrix`, and the centroids by bucket."""
+        """Put each group's centres side by side in `matrix`."""
         groups = self._arranged = self.groups
         self.order = groups.labels.argsort(stable=True) if groups else np.arange(self.count)
         self.matrix = self.matrix[self.slots[self.order]]
@@ -97,24 +102,15 @@ class DenseTable(HostTable):
         if groups:
             count = len(groups.centroids)
             self.starts = groups.labels[self.order].searchsorted(np.arange(count + 1))
-            padded: np.ndarray = np.zeros((-(-count // PROBES) * PROBES, self.d + 2), self.dtype)
-            padded[:count], padded[count:, -2] = (
-                self._packed(groups.centroids, 0, np.ones(count)),
-                1e37,
-            )
-            self.centroids = (
-                padded.reshape(-1, PROBES, self.d + 2).swapaxes(0, 1).reshape(padded.shape)
-            )
+            self.centroids = self._packed(groups.centroids, 0, np.ones(count))
             self.center_groups = np.append(groups.labels, -1)
 
     def _probes(self, rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-        """The best group of each bucket. The row's last group takes the place of the worst."""
-        scores = (rows @ self.centroids.T).reshape(len(rows), PROBES, -1)
-        best, last = scores.argmin(axis=2), self.center_groups.take(earlier)
-        probes = np.minimum(best * PROBES + np.arange(PROBES), len(self.starts) - 2)
-        lost = ((last >= 0) & (probes[np.arange(len(rows)), last % PROBES] != last)).nonzero()[0]
-        probes[lost, scores[lost].min(axis=2).argmax(axis=1)] = last[lost]
-        return probes
+        """The groups with the nearest centroids, and always the one that the row was last in."""
+        scores, last = rows @ self.centroids.T, self.center_groups.take(earlier)
+        labelled = (last >= 0).nonzero()[0]
+        scores[labelled, last[labelled]] = -np.inf
+        return scores.argpartition(PROBES - 1, axis=1)[:, :PROBES]
 
     def _search_groups(self, probes: np.ndarray) -> Found:
         pairs = np.argsort(probes.ravel().astype(np.uint16), kind="stable")
@@ -136,9 +132,9 @@ class DenseTable(HostTable):
         position[pairs] = np.arange(len(pairs))
         by_probe = position.reshape(probes.shape).T
         slots, best, second = (part[by_probe] for part in joined(map_tiles(score, len(jobs), 1)))
-        probe, lowest, runner_up = two_lowest(np.ascontiguousarray(best).T)
+        probe, least, runner_up = two_lowest(np.ascontiguousarray(best).T)
         labels = self.order[slots[probe, np.arange(len(probe))]]
-        return labels, lowest, np.minimum(runner_up, second.min(axis=0))
+        return labels, least, np.minimum(runner_up, second.min(axis=0))
 
     def absorb(
         self, clusters: np.ndarray, kept: np.ndarray, places: np.ndarray, shares: np.ndarray

@@ -18,6 +18,7 @@ from gpukm.backends.numpy.lloyd import PrunedSums, StackSums
 from gpukm.backends.numpy.manhattan import ManhattanTiles
 from gpukm.backends.numpy.pixels import NumpyPixels
 from gpukm.backends.numpy.prepared import PreparedRows, scorer_for_one_use
+from gpukm.backends.numpy.projected import CompactTiles, ProjectedTiles
 from gpukm.backends.numpy.pruning import Labelling
 from gpukm.backends.numpy.range_search import range_search
 from gpukm.backends.numpy.search import nearest
@@ -28,7 +29,7 @@ from gpukm.backends.numpy.sums import sums_by_label
 from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.protocol import Backend, Block, CenterTable, LloydSums, Rows
 from gpukm.backends.ranges import PairTiles, Reaches
-from gpukm.backends.state import Moments, Start
+from gpukm.backends.state import Moments, Projection, Start
 from gpukm.errors import BadRow
 
 
@@ -132,10 +133,14 @@ class NumpyRows(Block):
         return rows.astype(dtype or self.center_dtype, order="C", copy=indices is None)
 
     def subset(self, indices: Any, weights: Any, problems: int = 1) -> "NumpyRows":
-        tiles = self.tiles
-        if indices is not None:
-            tiles = type(tiles)(tiles.stored(indices), self.metric)
+        tiles = self.tiles if indices is None else self.tiles.subset(indices)
         return NumpyRows(self.backend, tiles, weights, self.metric, problems)
+
+    def projected(self, projection: Projection, is_kept: bool = False) -> "NumpyRows":
+        if is_kept:
+            return compact_copy(self, projection)
+        tiles = ProjectedTiles(self.tiles, projection)
+        return NumpyRows(self.backend, tiles, self.weights, self.metric)
 
     def nearest(self, centers: np.ndarray) -> np.ndarray:
         return self._stack.nearest(centers) if self.problems > 1 else nearest(self.tiles, centers)
@@ -237,3 +242,15 @@ class NumpyRows(Block):
         is_rounded = centers.dtype == np.float32 or self.tiles.affine is not None
         prepared = self._prepared if is_rounded or self.center_dtype == np.float64 else None
         return PrunedSums(self, Labelling(self.tiles, centers, prepared))
+
+
+def compact_copy(rows: Rows, projection: Projection) -> NumpyRows:
+    """`Rows.projected`, for rows whose blocks are all in this process."""
+    kept = CompactTiles(rows.n, projection.axes.shape[1])
+
+    def fill(block: Any, first: int) -> tuple[()]:
+        kept.fill(ProjectedTiles(block.tiles, projection), first)
+        return ()
+
+    rows.map_reduce(fill)
+    return NumpyRows(rows.backend, kept, rows.weights, rows.metric)

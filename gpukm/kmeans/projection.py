@@ -1,0 +1,108 @@
+"""Training in the rows' leading principal axes, where that loses almost nothing.
+
+Only the labels of training come from the projection. Each centre is then lifted to the full-width
+mean of its rows, and the final labels and inertia are exact.
+"""
+
+import numpy as np
+
+from gpukm.backends.metric import COSINE, EUCLIDEAN
+from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.state import Projection
+from gpukm.kmeans.training import Trainer, record_room
+from gpukm.kmeans.tuning import TUNING
+
+# Widths are multiples of this, less the two columns that scoring adds.
+WIDTH_STEP = 16
+# An eigendecomposition takes about as long as this many d³ multiply-adds in a product.
+EIGEN_COST = 40
+# A projected copy is kept if it takes no more than this, or than the memory limit allows.
+KEPT_BYTES = 3 * 2**26
+
+
+def _is_kept(rows: Rows, width: int) -> bool:
+    room = min(KEPT_BYTES, 4 * rows.sample_limit * rows.d)
+    return rows.placement != "distributed" and 2 * rows.n * width <= room
+
+
+def _pays(rows: Rows, k: int, passes: float, width: int, has_axes: bool) -> bool:
+    n, d = rows.n, rows.d
+    if k >= TUNING.two_level_clusters:
+        k = TUNING.searched_clusters(k)
+    per_column = n * passes * (k + TUNING.column_overhead)
+    cost = per_column * width + n * d * width * (1 if _is_kept(rows, width) else passes + 1)
+    cost += 0 if has_axes else d * d * (TUNING.axis_rows / 2 + EIGEN_COST * d)
+    return cost < TUNING.projected_share * per_column * d
+
+
+def projection_for(
+    rows: Rows, sample: Block, k: int, passes: float, rng: np.random.Generator
+) -> Projection | None:
+    """The narrowest projection that keeps near rows near, if one pays. `sample` is a coreset."""
+    is_plain = rows.problems == 1 and rows.width == rows.d and rows.device == "cpu"
+    if (
+        not is_plain
+        or rows.n > record_room(rows, k)
+        or rows.d < 4 * WIDTH_STEP
+        or min(sample.n // 16, k) < 16
+    ):
+        return None
+    scatter = rows.scatter.totals[0] / rows.scatter.weights[0]
+    if not (2.0**-40 < scatter < 2.0**40 and _pays(rows, k, passes, rows.d // 2, False)):
+        return None
+    # Unit centres turn about the origin, so the mean direction must stay.
+    origin = (rows.scatter.means[0] * (not rows.metric.is_unit)).astype(rows.center_dtype)
+    points = (sample.as_centers(rng.permutation(sample.n)) - origin).astype(np.float32, copy=False)
+    learnt = points[-TUNING.axis_rows :]
+    axes = np.linalg.eigh(learnt.T @ learnt)[1][:, ::-1]
+    means = _rough_centers(rows.backend.load(learnt, None, EUCLIDEAN), min(k, len(learnt) // 16))
+    # The loss from a given regret grows with k, as centres come to differ in finer ways.
+    width, error = _narrowest(points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / k)
+    if not width or not _pays(rows, k, passes, width, True):
+        return None
+    axes = np.ascontiguousarray(axes[:, :width])
+    return None if _hides_far_rows(points, axes, error) else Projection(origin, axes)
+
+
+def _rough_centers(rows: Block, k: int) -> np.ndarray:
+    """Means of several rows each, since a single row's noise would hide what centres differ in."""
+    # Seeds of equal length: in many columns, the shortest would take nearly every row.
+    seeds = COSINE.compared(rows.as_centers(np.arange(k))).astype(np.float32)
+    sums = rows.sums(rows.nearest(seeds), k)
+    sums = sums[sums[:, -1] >= np.median(sums[:, -1]) / 2 + 1]
+    return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
+
+
+def _narrowest(probes: np.ndarray, centers: np.ndarray, most_regret: float) -> tuple[int, float]:
+    """The fewest columns, or 0, in which the nearest centre is nearly as near; and the mean error."""
+    truth = np.vecdot(centers, centers) - 2 * probes @ centers.T
+    nearest, scores, start = truth.min(axis=1), np.zeros_like(truth), 0
+    error = float((nearest + np.vecdot(probes, probes)).mean())
+    for width in range(2 * WIDTH_STEP - 2, 3 * probes.shape[1] // 4, WIDTH_STEP):
+        own = centers[:, start:width]
+        scores += np.vecdot(own, own) - 2 * probes[:, start:width] @ own.T
+        found, start = truth[np.arange(len(truth)), scores.argmin(axis=1)], width
+        if (found - nearest).mean() < most_regret * error:
+            return width, error
+    return 0, error
+
+
+def _hides_far_rows(points: np.ndarray, axes: np.ndarray, error: float) -> bool:
+    """Whether some row stands out mostly in the axes left out, as a tiny far-off cluster might."""
+    kept = points @ axes
+    shown = np.vecdot(kept, kept)
+    hidden = np.vecdot(points, points) - shown
+    return bool((hidden > np.maximum(shown, TUNING.most_hidden * error)).any())
+
+
+def projected(rows: Rows, projection: Projection) -> Rows:
+    return rows.projected(projection, _is_kept(rows, projection.axes.shape[1]))
+
+
+def lifted(rows: Rows, projection: Projection, trainer: Trainer) -> np.ndarray:
+    """Full-width centres from the labels of training."""
+    record, k = trainer.record, trainer.clusters
+    unused = trainer.table.centers @ projection.axes.T + projection.origin
+    return rows.metric.means(
+        rows.sums(record.labels, k + 1, record.rows)[:k], unused, rows.center_dtype
+    )
