@@ -151,12 +151,12 @@ def one_run(
     plan = auto.schedule(rows, k, settings.effort, sharers > 1)
     if monitor.checkpoint and (saved := monitor.checkpoint.saved):
         projection = Projection(saved["origin"], saved["axes"]) if "axes" in saved else None
-        start: tuple = None, saved["centers"], projection
+        sample, centers = None, saved["centers"]
     else:
-        start = _auto_start(rows, settings, plan, rng, monitor)
-    if monitor.checkpoint and start[2]:
-        monitor.checkpoint.outer |= start[2]._asdict()
-    return auto.improve(rows, *start, plan, max_iter, tol, rng, monitor)
+        sample, centers, projection = _auto_start(rows, settings, plan, rng, monitor)
+    if monitor.checkpoint and projection:
+        monitor.checkpoint.outer |= projection._asdict()
+    return auto.improve(rows, sample, centers, projection, plan, max_iter, tol, rng, monitor)
 
 
 def _auto_start(

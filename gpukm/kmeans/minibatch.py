@@ -18,7 +18,7 @@ from gpukm.kmeans.tuning import TUNING
 
 
 def decay(progress: float, batches: int, rows_per_cluster: float) -> float:
-    """The decay per step. Its time constant grows geometrically, from a few rows to nearly a pass."""
+    """The decay per step. Its time constant grows geometrically, from a few rows a centre."""
     last = TUNING.last_memory_passes
     first = min(TUNING.first_memory_rows / rows_per_cluster, last)
     return math.exp(-1 / (first * (last / first) ** progress * batches))

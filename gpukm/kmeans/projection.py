@@ -57,7 +57,7 @@ def projection_for(
     axes = np.linalg.eigh(learnt.T @ learnt)[1][:, ::-1]
     means = _rough_centers(rows.backend.load(learnt, None, EUCLIDEAN), min(k, len(learnt) // 16))
     # The loss from a given regret grows with k, as centres come to differ in finer ways.
-    width, error = _narrowest(points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / k)
+    width, error = _narrowest(points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / max(k, 256))
     if not width or not _pays(rows, k, passes, width, True):
         return None
     axes = np.ascontiguousarray(axes[:, :width])
@@ -74,7 +74,7 @@ def _rough_centers(rows: Block, k: int) -> np.ndarray:
 
 
 def _narrowest(probes: np.ndarray, centers: np.ndarray, most_regret: float) -> tuple[int, float]:
-    """The fewest columns, or 0, in which the nearest centre is nearly as near; and the mean error."""
+    """The fewest columns, or 0, whose nearest centre is nearly as near; and the mean error."""
     truth = np.vecdot(centers, centers) - 2 * probes @ centers.T
     nearest, scores, start = truth.min(axis=1), np.zeros_like(truth), 0
     error = float((nearest + np.vecdot(probes, probes)).mean())

@@ -111,8 +111,8 @@ class Tuning:
     most_moves: int = 2048
     # A large error does not always mean a good split, so several clusters are tried for each move.
     donors_per_move: int = 3
-    # Any split of a sample seems to gain about a row's worth of error by chance. Some of that is real
-    # once rows change sides, so this much is taken off.
+    # Any split of a sample seems to gain about a row's worth of error by chance. Some of that is
+    # real once rows change sides, so this much is taken off.
     chance_gain: float = 0.5
     # Two centres closer than this many times one's utility a row are each other's second choice.
     neighbourly: float = 2.0
