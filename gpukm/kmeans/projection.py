@@ -57,7 +57,9 @@ def projection_for(
     axes = np.linalg.eigh(learnt.T @ learnt)[1][:, ::-1]
     means = _rough_centers(rows.backend.load(learnt, None, EUCLIDEAN), min(k, len(learnt) // 16))
     # The loss from a given regret grows with k, as centres come to differ in finer ways.
-    width, error = _narrowest(points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / max(k, 256))
+    width, error = _narrowest(
+        points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / max(k, 256)
+    )
     if not width or not _pays(rows, k, passes, width, True):
         return None
     axes = np.ascontiguousarray(axes[:, :width])
