@@ -45,8 +45,10 @@ def plan_moves(
 
     `losses` is the cost of removing each centre, and `values` scales what splitting it gains.
     """
-    width = int(most.max())
-    victims, errors = _lowest(losses, width), usage.error * values
+    width, errors, losses = int(most.max()), usage.error * values, losses.copy()
+    # A centre may be cheap to remove and yet hold far-off rows, so the worst few stay to be split.
+    losses.put(_lowest(-errors, width // 4), np.inf)
+    victims = _lowest(losses, width)
     is_victim = np.arange(width) < most[:, None]
     errors.put(victims[is_victim], 0)
     donors = _lowest(-errors, TUNING.donors_per_move * width)

@@ -72,8 +72,8 @@ class Tuning:
     most_batches: int = 24
     # A batch is this many runs of adjacent rows, at least: sorted rows then still reach most
     # clusters, and a file needs few reads.
-    runs_per_cluster: int = 8
-    fewest_runs: int = 4096
+    runs_per_cluster: int = 4
+    fewest_runs: int = 512
     # The decay's time constant grows geometrically from this many rows a centre to most of a pass.
     # A short one lets centres travel, and a long one removes their noise.
     first_memory_rows: float = 4
@@ -120,7 +120,7 @@ class Tuning:
     settling_passes: float = 1.0
     # Training gets another pass, a few times at most, if moves promise this share of inertia.
     worth_a_pass: float = 0.005
-    # Relocation ends once a round that has seen every row promises less than this share.
+    # Relocation ends once no round in a whole pass has promised this share.
     worth_a_round: float = 0.002
     extra_passes: int = 8
 

@@ -146,3 +146,10 @@ def test_transform_gives_lengths(device):
     X = blobs(131, 36, dtype=np.float64)
     expected = np.sqrt(reference.squared_distances(X, X[:70]))
     assert_allclose(with_centers(X[:70], device).transform(X), expected, rtol=1e-10)
+
+
+def test_one_column_with_ties_and_copies_of_centres():
+    rng = np.random.default_rng(0)
+    centers = rng.integers(-40, 40, size=(60, 1)) * 2.0
+    X = np.r_[np.arange(-90, 90, 0.5), rng.normal(0, 50, 9000), 1e30, -1e-200][:, None]
+    assert_array_equal(with_centers(centers, "cpu").predict(X), reference.labels(X, centers))

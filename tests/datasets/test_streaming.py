@@ -177,13 +177,11 @@ def test_the_result_does_not_depend_on_free_memory(tmp_path, monkeypatch, stage,
 def test_every_placement_does_as_well_on_heavy_tails(tmp_path, stage):
     X = np.random.default_rng(5).standard_cauchy((20_000, 4))
     chunked, settings = dask.array.from_array(X, (5000, -1)), {"random_state": 5, "device": "cpu"}
-    resident = KMeans(30, max_iter=6, **settings).fit(X).inertia_
+    resident = KMeans(30, **settings).fit(X).inertia_
     for rows, options in [
         (X, {"checkpoint": tmp_path / "a"}),
         (X, {"memory_limit": "2MB"}),
         (chunked, {}),
     ]:
         with dask.config.set(scheduler="synchronous"):
-            assert (
-                KMeans(30, max_iter=6, **settings, **options).fit(rows).inertia_ < 1.05 * resident
-            )
+            assert KMeans(30, **settings, **options).fit(rows).inertia_ < 1.05 * resident

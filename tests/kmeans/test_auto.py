@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import cluster
 
 from gpukm import KMeans, kmeans_plusplus
+from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.datasets.placement import placed_rows
 from gpukm.kmeans.sampling import coreset
 from gpukm.kmeans.training import Trainer, one_batch, partition, start_from
@@ -151,3 +152,25 @@ def test_a_coreset_keeps_far_rows_and_the_total_weight(heavy):
     assert (labels == labels[-1]).sum() == 1 and (heavy or numbers[-1] == len(X) - 1)
     assert 600 <= len(set(numbers)) <= len(numbers) == 2000
     assert sample.weights[numbers >= heavy].sum() == pytest.approx(len(X), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_training_finds_every_tiny_far_cluster(monkeypatch, seed):
+    tune(monkeypatch, cheap_work=0, affordable_work=0)
+    X = awkward("tiny far clusters")[0]
+    assert KMeans(40, random_state=seed, device="cpu").fit(X).inertia_ < 1.01 * X.size
+
+
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+@pytest.mark.parametrize("algorithm", ["auto", "lloyd"])
+def test_copies_of_a_centre_are_not_each_measured(monkeypatch, algorithm):
+    X, pairs, measure = np.ones((4000, 30), np.float32), [], DenseTiles.pair_distances
+    X[:400] = np.tile(blobs(20, 30), (20, 1))
+
+    def counted(tiles, index, centers, labels, exact=False):
+        pairs.append(len(labels))
+        return measure(tiles, index, centers, labels, exact)
+
+    monkeypatch.setattr(DenseTiles, "pair_distances", counted)
+    assert KMeans(300, algorithm=algorithm, random_state=0, device="cpu").fit(X).inertia_ == 0
+    assert sum(pairs) < 30 * len(X)

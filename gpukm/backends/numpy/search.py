@@ -45,9 +45,32 @@ def nearest(tiles: DenseTiles, centers: np.ndarray) -> np.ndarray:
         gaps = np.subtract(tiles.read(slice(None))[:, None], centers, dtype=np.float64)
         squared = ordered_sum(np.square(gaps, out=gaps).reshape(-1, tiles.d))
         return squared.reshape(tiles.n, -1).argmin(axis=1).astype(np.int32)
-    labels = np.empty(tiles.n, np.int32)
-    Search(tiles, centers).label(None, labels)
+    labels, left = np.empty(tiles.n, np.int32), None
+    if tiles.d == 1 and len(centers) > FEW_COLUMNS and is_plain(tiles) and tiles.affine is None:
+        left = _label_by_position(tiles, centers[:, 0].astype(np.float64), labels)
+    Search(tiles, centers).label(left, labels)
     return labels
+
+
+def _label_by_position(tiles: DenseTiles, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For one column. Returns the rows that rounding might give to a neighbouring centre."""
+    values, firsts = np.unique(centers, return_index=True)
+    padded, middles = np.pad(values, 1, constant_values=np.inf), values[:-1] / 2 + values[1:] / 2
+
+    def label(tile: slice) -> np.ndarray:
+        column = tiles.dense(tile)[:, 0]
+        found = middles.searchsorted(column)
+        labels[tile] = firsts.take(found)
+        below, own, above = (np.square(column - padded[side:].take(found)) for side in range(3))
+        return np.flatnonzero(~(own < np.minimum(below, above))) + tile.start
+
+    return np.concatenate(tiles.map(label))
+
+
+def copies(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first index of each distinct row, and which of those each row is."""
+    keys = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def best_two(
@@ -123,7 +146,12 @@ class Search:
         if count:
             k, width = len(self.centers), self.tiles.width
             size = min(self.tile_rows, shared_out(count, (k + 16) * (width + 24)))
-            if len(ambiguous := np.concatenate(map_tiles(filter_tile, count, size))):
+            ambiguous = np.concatenate(map_tiles(filter_tile, count, size))
+            if len(ambiguous) > max(k, count // 8) and len(firsts := copies(self.centers)[0]) < k:
+                firsts.sort()  # ties go to the lowest index, so later copies need no measuring
+                Search(self.tiles, self.centers[firsts], self.prepared).label(ambiguous, labels)
+                labels[ambiguous] = firsts[labels[ambiguous]]
+            elif len(ambiguous):
                 map_tiles(recheck_tile, len(ambiguous), 2**18 // (k + width))
 
     def length(self, squared: np.ndarray) -> np.ndarray:

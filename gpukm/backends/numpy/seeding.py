@@ -4,7 +4,8 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
-from gpukm.backends.numpy.search import Search, score_tile, tile_rows
+from gpukm.backends.numpy.scoring import FEW_CENTERS
+from gpukm.backends.numpy.search import Search, copies, score_tile, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
 # The worst-case relative error allowed in a D²; the usual error is a thousandth of that.
@@ -51,8 +52,15 @@ def distance_table(
     tiles: DenseTiles, centers: np.ndarray, targets: np.ndarray, nearest: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Squared distances of shape (centres, targets), and their unit. `nearest` is the targets'."""
+    # Each pair of equal rows is measured directly, so copies are worth looking for.
+    if len(centers) > FEW_CENTERS and 2 * len((found := copies(centers))[0]) < len(centers):
+        distinct, unit = distance_table(tiles, centers[found[0]], targets, nearest)
+        return distinct[found[1]], unit
     scorer = tiles.scorer(centers)
-    if nearest.max() > 1e30 * scorer.unit or nearest[: len(centers)].min() < 1e-30 * scorer.unit:
+    if (
+        nearest.max() > 1e30 * scorer.unit
+        or nearest.min(where=nearest > 0, initial=np.inf) < 1e-30 * scorer.unit
+    ):
         scorer = tiles.scorer(centers, np.float64)
     scorer.by_center = True
     table: np.ndarray = np.empty((len(centers), len(targets)), scorer.dtype)
