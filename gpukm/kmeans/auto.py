@@ -37,7 +37,8 @@ def work(n: int, k: int, rows: Rows) -> int:
 
 def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Schedule:
     """A batch of problems gets no spare work, since its caller waits for all of them."""
-    n, patience = rows.length, math.ceil(TUNING.patience * effort)
+    n = rows.length
+    patience = math.ceil(min(TUNING.patience, k / 3) * effort)  # few centres allow few moves
     charge = 1 / max(effort, 1)  # or max_iter would cancel any extra effort
     sample = min(n, max(TUNING.search_rows_per_cluster * k, TUNING.fewest_search_rows))
     cost, cheap = work(sample, k, rows), TUNING.cheap_batch_work if is_batch else TUNING.cheap_work

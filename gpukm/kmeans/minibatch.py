@@ -33,8 +33,9 @@ class _Course:
     last_allowed: int
     most_moves: np.ndarray  # by problem
     restarted: np.ndarray  # when each cluster last started afresh
-    relocating_until: int
     done: int = 0
+    promised: int = 0  # when moves last promised enough
+    is_relocating: bool = True
     inertia: float = math.nan  # the latest estimate
 
 
@@ -77,7 +78,7 @@ def _trained(
     allowed = math.floor(min(most_passes, passes + TUNING.extra_passes) * count)
     planned = min(math.ceil(passes * count), allowed)
     most_moves, restarted = np.full(rows.problems, _most_moves(k)), np.zeros((rows.problems, k))
-    course = _Course(planned, planned, allowed, most_moves, restarted, count)
+    course = _Course(planned, planned, allowed, most_moves, restarted)
     if saved and "record_rows" in saved:
         course = _Course(**{name: saved[name] for name in vars(course)})
         trainer = Trainer.restored(rows, batches, saved)
@@ -87,7 +88,7 @@ def _trained(
         groups.regroup(trainer, rng)
         if saved:  # format 1 kept another record, which one more pass replaces
             course.done = min(round(saved["done"] / saved["planned"] * planned), planned - 1)
-            course.restarted[:], course.relocating_until = course.done, course.done + count
+            course.restarted[:] = course.promised = course.done
             course.last = max(planned, course.done + count)
 
     def state() -> State:
@@ -96,7 +97,7 @@ def _trained(
     while course.done < course.last and not monitor.stopped:
         monitor.offer("mini-batch", state)
         first = course.done
-        trainer.table.needs_gaps = is_relocating = first < course.relocating_until
+        trainer.table.needs_gaps = course.is_relocating
         this_round = math.floor(first * per_pass / count)
         course.done = done = min(math.ceil((this_round + 1) * count / per_pass), course.last)
         for step in range(first, done):
@@ -104,7 +105,7 @@ def _trained(
         # The check at the end has seen every row, so it finds what a sample or a part-pass missed.
         is_check = done == course.last <= course.last_allowed - count
         is_early = done - (count % per_pass > 0) <= course.last - TUNING.settling_passes * count
-        is_due = is_relocating and (is_check or is_early)
+        is_due = course.is_relocating and (is_check or is_early)
         seen = np.minimum((done - course.restarted) / count, 1)
         if is_due or monitor.completes_pass((done - first) / count):
             usage = trainer.usage()
@@ -138,7 +139,8 @@ def _relocate(
     course.most_moves = np.minimum(8 + (3 * counts + 1) // 2, _most_moves(seen.shape[1]))
     promise = (moves.profits / np.maximum(usage.error.sum(axis=1), 1e-300)).max() if moves else 0
     if promise > TUNING.worth_a_round:
-        course.relocating_until = course.done + trainer.batches.count
+        course.promised = course.done
+    course.is_relocating = course.done < course.promised + trainer.batches.count
     if not moves or promise <= is_check * TUNING.worth_a_pass:
         return False
     course.restarted.put(make_moves(trainer, moves), course.done)

@@ -174,3 +174,9 @@ def test_copies_of_a_centre_are_not_each_measured(monkeypatch, algorithm):
     monkeypatch.setattr(DenseTiles, "pair_distances", counted)
     assert KMeans(300, algorithm=algorithm, random_state=0, device="cpu").fit(X).inertia_ == 0
     assert sum(pairs) < 30 * len(X)
+
+
+def test_heavy_tails_end_alike_whatever_the_seed():
+    X = np.random.default_rng(0).standard_cauchy((60_000, 4))
+    inertias = [KMeans(50, random_state=seed, device="cpu").fit(X).inertia_ for seed in (0, 1, 7)]
+    assert max(inertias) < 1.05 * min(inertias)
