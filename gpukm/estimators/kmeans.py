@@ -51,6 +51,7 @@ class KMeans(CenterEstimator):
     algorithm : "auto", "lloyd" or "elkan", default="auto"
         "auto" looks for low inertia soon, with mini-batches and by relocating centres. "lloyd" and
         "elkan" both give exact Lloyd iterations, as "auto" does when `init` is not a string.
+        On one column, "auto" finds the optimum and sorts the centres.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
         "auto" is what GPUKM_DEVICE says, or else a working GPU, or else the CPU.
     metric : "euclidean", "cosine" or "correlation", default="euclidean"

@@ -22,6 +22,8 @@ Problems = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, weights, and whe
 TILE = 2**17  # values, enough to repay a thread
 SOLVED_TILE = 2**19  # each NumPy call of a solver covers only a part of its tile
 LONGEST_PENALIZED = 32  # values to a cluster
+# NumPy copies broadcast rows that are shorter than its buffer, which is slower than using them.
+BUFFER_VALUES = 256
 # Up to this many values stay sorted between passes; more are sorted again in each.
 HELD_VALUES = 2**22
 # Shares of the inertia below which a step's saving ends the descent.
@@ -53,8 +55,6 @@ def optimal_centers(values: np.ndarray, weights: np.ndarray | None, k: int) -> n
     size = SOLVED_TILE // min(n, bins_for(k))
     if weights is not None:
         size = min(size, HELD_VALUES // n)
-    if count * n > 2 * TILE:
-        size = min(size, -(-count // 2))
     with CORES.borrow():
         return np.concatenate(map_tiles(solve, count, size))
 
@@ -116,6 +116,21 @@ def _chosen(
     return values[is_kept], weights[is_kept], np.append(0, np.cumsum(sizes[mask]))
 
 
+def _cuts(
+    values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int, tolerance: float
+) -> np.ndarray:
+    sizes = np.diff(ends)
+    cuts, is_solved = np.empty((k + 1, len(sizes)), np.intp), np.zeros(len(sizes), bool)
+    if k > 2 and len(sizes) >= FEWEST_PROBLEMS and sizes.max() <= LONGEST_PENALIZED * k:
+        cuts, is_solved = penalized_cuts(values, weights, ends, k)
+    if not is_solved.all():
+        rest = _chosen(values, weights, ends, ~is_solved)
+        cuts[:, ~is_solved] = optimal_cuts(*rest, k, tolerance) + (
+            ends[:-1][~is_solved] - rest[2][:-1]
+        )
+    return cuts
+
+
 def _centers(
     values: np.ndarray, weights: np.ndarray, ends: np.ndarray, k: int, tolerance: float
 ) -> np.ndarray:
@@ -128,14 +143,9 @@ def _centers(
     # A power of two changes no digit, and keeps the squares of tiny values from underflowing.
     exponents = np.frexp(np.maximum(-values[ends[:-1]], values[ends[1:] - 1]))[1].clip(-1000)
     values = values * np.ldexp(1.0, -exponents).repeat(sizes)
-    cuts, is_solved = np.empty((k + 1, len(sizes)), np.intp), np.zeros(len(sizes), bool)
-    if k > 2 and len(sizes) >= FEWEST_PROBLEMS and sizes.max() <= LONGEST_PENALIZED * k:
-        cuts, is_solved = penalized_cuts(values, weights, ends, k)
-    if not is_solved.all():
-        rest = _chosen(values, weights, ends, ~is_solved)
-        cuts[:, ~is_solved] = optimal_cuts(*rest, k, tolerance) + (
-            ends[:-1][~is_solved] - rest[2][:-1]
-        )
+    with np.errstate():  # it also restores the buffer size
+        np.setbufsize(BUFFER_VALUES)
+        cuts = _cuts(values, weights, ends, k, tolerance)
     lows, highs = (
         values.take(own.clip(cuts[0], cuts[-1] - 1)) for own in (cuts[:-1], cuts[1:] - 1)
     )

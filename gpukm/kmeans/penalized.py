@@ -34,7 +34,10 @@ def _best_cuts(
         gains = np.subtract(sums[i], sums[low:i], out=buffer[: i - low])
         gains *= gains
         masses = np.subtract(totals[i], totals[low:i], out=spare[: i - low])
-        gains /= masses
+        if totals.shape[1] == 1:
+            gains *= 1 / masses
+        else:
+            gains /= masses
         gains += best[low:i]
         highest = np.maximum.reduce(gains, axis=0)
         np.subtract(highest, penalties, out=best[i])
