@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from gpukm.kmeans.partition import guessed_cuts, runs_between
+from gpukm.kmeans.partition import guessed_cuts
+from gpukm.kmeans.runs import runs_between
 
 BINS_PER_CLUSTER = 96
 LEAST_BINS = 4096

@@ -13,8 +13,9 @@ import numpy as np
 from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.protocol import Block, Rows
 from gpukm.kmeans.histogram import Histogram, binned, bins_for
-from gpukm.kmeans.partition import optimal_cuts, runs_between
+from gpukm.kmeans.partition import optimal_cuts
 from gpukm.kmeans.penalized import FEWEST_PROBLEMS, penalized_cuts
+from gpukm.kmeans.runs import runs_between
 
 Sorted = tuple[np.ndarray, np.ndarray | None]
 Problems = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, weights, and where each ends

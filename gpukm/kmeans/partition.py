@@ -7,11 +7,10 @@ moving each down likewise. A step finds the best such move by dynamic programmin
 not overlap, so it has n states where the textbook program has n k.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-EPSILON = float(np.finfo(np.float64).eps)
+from gpukm.kmeans.runs import LEAST_SHARE, Parts, runs_between, split
+
 # Growing a partition takes k - 1 steps, and descent from a guess takes about three.
 MOST_GROWN = 4
 # With this many clusters a guess is many steps off, so they are first taken on a few runs each.
@@ -24,83 +23,8 @@ LEVEL_PAIRS = 2**13
 LEAST_RADIX = 5
 
 
-class Runs(NamedTuple):
-    """Runs of values, each with a slot before every value and one after the last."""
-
-    sizes: np.ndarray  # in slots
-    starts: np.ndarray  # each run's first slot
-    weights: np.ndarray
-    means: np.ndarray
-    inertias: np.ndarray
-    shares: np.ndarray  # by slot: the value before it, as a share of its run's weight
-    deviations: np.ndarray  # by slot: that value less its run's mean
-
-
-def runs_between(values: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> Runs:
-    """`cuts` has shape (runs + 1, problems) and indexes `values`. Runs are in that order."""
-    firsts, sizes = cuts[:-1].ravel(), np.diff(cuts, axis=0).ravel() + 1
-    starts = np.cumsum(sizes) - sizes
-    run = np.arange(len(sizes)).repeat(sizes)  # `take` lets other threads run; `repeat` does not
-    index = np.arange(len(run)) + (firsts - starts - 1).take(run)
-    shares, deviations = weights.take(index), values.take(index)
-    shares[starts] = 0
-    totals = np.add.reduceat(shares, starts)
-    shares /= np.where(totals > 0, totals, 1).take(run)
-    anchors = values.take(firsts + (sizes - 1) // 2, mode="clip")
-    deviations -= anchors.take(run)
-    offsets = np.add.reduceat(shares * deviations, starts)
-    deviations -= offsets.take(run)
-    inertias = np.add.reduceat(shares * deviations * deviations, starts) * totals
-    return Runs(sizes, starts, totals, anchors + offsets, inertias, shares, deviations)
-
-
-class _Parts(NamedTuple):
-    """By slot, the part of its run that lies to one side."""
-
-    means: np.ndarray
-    inverse_weights: np.ndarray
-
-    def merge_costs(self, own: Any, others: "_Parts", theirs: Any) -> np.ndarray:
-        """Ward's cost of joining each of these parts to one of `others`."""
-        costs = self.means[own] - others.means[theirs]
-        costs *= costs
-        costs /= self.inverse_weights[own] + others.inverse_weights[theirs]
-        return costs
-
-
-def _split(runs: Runs) -> tuple[_Parts, _Parts, np.ndarray]:
-    """For a cut at each slot: the part before it, the part after it, and their inertia.
-
-    Each run is scaled to weight 1 and variance 1 for the running sums, and they return to zero
-    between runs. So no run loses precision to a far or a heavy one.
-    """
-    sizes, starts = runs.sizes, runs.starts
-    ends, run = starts + sizes - 1, np.arange(len(sizes)).repeat(sizes)
-    weights = np.where(runs.weights > 0, runs.weights, 1)
-    scales = np.sqrt(runs.inertias / weights)
-    scale, moments = scales.take(run), runs.shares * runs.deviations
-    moments /= np.where(scales > 0, scales, 1).take(run)
-    before = runs.shares.copy()
-    before[starts[1:]] = -1.0 * (sizes[:-1] > 1)
-    for sums in before, moments:
-        np.cumsum(sums, out=sums)
-        sums -= sums.take(starts).take(run)
-    moments[ends] = 0
-    np.maximum(before, EPSILON, out=before)
-    after = np.maximum(1 - before, EPSILON)
-    np.reciprocal(before, out=before)
-    np.reciprocal(after, out=after)
-    inertias = np.maximum(1 - moments * moments * before * after, 0) * runs.inertias.take(run)
-    moments *= scale
-    means, inverse = runs.means.take(run), (1 / weights).take(run)
-    heads = _Parts(means + moments * before, before * inverse)
-    tails = _Parts(means - moments * after, after * inverse)
-    heads.inverse_weights[starts] = tails.inverse_weights[ends] = np.inf
-    return heads, tails, inertias
-
-
 def _dense_layer(
-    heads: _Parts, tails: _Parts, totals: np.ndarray, choices: np.ndarray, rows: slice, own: slice
+    heads: Parts, tails: Parts, totals: np.ndarray, choices: np.ndarray, rows: slice, own: slice
 ) -> None:
     costs = heads.merge_costs((rows, None), tails, own)
     costs += totals[own]
@@ -109,7 +33,7 @@ def _dense_layer(
 
 
 def _monotone_layer(
-    heads: _Parts, tails: _Parts, totals: np.ndarray, choices: np.ndarray, windows: np.ndarray
+    heads: Parts, tails: Parts, totals: np.ndarray, choices: np.ndarray, windows: np.ndarray
 ) -> None:
     """Gives each slot of a window (a row) its best cut in the window before (a column).
 
@@ -159,7 +83,7 @@ def _step(
     """The best partition with one cut in each run numbered in `windows`, which may leave out the
     first run and the last. Also the share of the inertia that it saves."""
     count, runs = cuts.shape[1], runs_between(values, weights, cuts)
-    heads, tails, totals = _split(runs)
+    heads, tails, totals = split(runs, values[cuts[-1] - 1] - values[cuts[0]])
     starts, sizes = runs.starts.reshape(-1, count), runs.sizes.reshape(-1, count)
     ends, inertias = starts + sizes - 1, runs.inertias.reshape(-1, count)
     first, last = windows[0], windows[-1]
@@ -229,7 +153,9 @@ def optimal_cuts(
     Problem i has more than k rising values, from `ends[i]` to `ends[i + 1]`, of positive weight.
     Descent ends when a step saves less than `tolerance` of the inertia.
     """
-    if k <= MOST_GROWN:  # the best cuts for one more cluster interleave with the last ones
+    # Growing rounds at the scale of the inertia with a cluster less, which can hide light values.
+    if k == 1 or (k <= MOST_GROWN and weights.min() >= LEAST_SHARE * weights.max()):
+        # The best cuts for one more cluster interleave with the last ones.
         cuts = np.array([ends[:-1], ends[1:]])
         for count in range(1, k):
             cuts = _step(values, weights, cuts, range(count))[0]

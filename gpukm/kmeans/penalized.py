@@ -7,11 +7,11 @@ least inertia is convex in k, so some penalty gives exactly k clusters, and they
 
 import numpy as np
 
+from gpukm.kmeans.runs import LEAST_SHARE
+
 MOST_ROUNDS = 12
 # A round takes several NumPy calls for each value, which fewer problems do not repay.
 FEWEST_PROBLEMS = 16
-# Running sums round at the scale of weight x range², so the inertia must be this share of that.
-LEAST_SHARE = 1e-6
 LEAST_WEIGHT = 1e-15  # as a share, so that it shows in a running sum
 NARROWING_ROWS = 4
 

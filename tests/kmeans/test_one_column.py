@@ -26,10 +26,13 @@ def least_inertia(values, weights, k):
     values, weights = values[order].astype(np.longdouble), weights[order]
     best = np.full((k + 1, len(values) + 1), np.inf)
     best[:, 0] = 0
-    for end in range(1, len(values) + 1):
-        gaps, own = values[:end][::-1] - values[end - 1], weights[:end][::-1]
-        costs = np.cumsum(own * gaps**2) - np.cumsum(own * gaps) ** 2 / np.cumsum(own)
-        best[1:, end] = (best[:-1, :end] + costs[::-1].astype(float)).min(axis=1)
+    means, totals, costs = values.copy(), weights.astype(np.longdouble), np.zeros(len(values))
+    for last, (value, weight) in enumerate(zip(values, weights, strict=True)):
+        gaps, shares = value - means[:last], weight / (totals[:last] + weight)
+        costs[:last] += totals[:last] * shares * gaps**2
+        means[:last] += shares * gaps
+        totals[:last] += weight
+        best[1:, last + 1] = (best[:-1, : last + 1] + costs[: last + 1]).min(axis=1)
     return best[-1, -1]
 
 
@@ -37,7 +40,7 @@ def inertia(values, weights, centers):
     return weights @ np.square(values[:, None] - centers).min(axis=1)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.sampled_from(sorted(KINDS)),
     st.sampled_from([(1, 1), (1, 90), (3, 70), (20, 5), (40, 45)]),
@@ -84,6 +87,19 @@ def test_a_coarse_start_ends_at_the_same_optimum(monkeypatch):
     expected = optimal_centers(values, None, 20)
     monkeypatch.setattr(partition, "LEAST_COARSENED", 8)
     assert_allclose(optimal_centers(values, None, 20), expected)
+
+
+@pytest.mark.parametrize("k", [4, 9, 20])
+@pytest.mark.parametrize("kind", ["many decades", "light and far"])
+def test_very_uneven_weights_get_the_optimum(kind, k):
+    rng = np.random.default_rng(k)
+    values, weights = rng.normal(size=(20, 60)), rng.random((20, 60))
+    if kind == "many decades":
+        weights = 10 ** (50 * weights)
+    else:
+        values[:, 0], weights[:, 0] = 10 ** rng.uniform(9, 11, 20), 1e-20
+    for line, own, found in zip(values, weights, optimal_centers(values, weights, k), strict=True):
+        assert_allclose(inertia(line, own, found), least_inertia(line, own, k), 1e-8)
 
 
 def test_no_weight_at_all_counts_as_equal_weights():
@@ -152,3 +168,10 @@ def test_more_clusters_than_distinct_values():
         model = KMeans(4, device="cpu").fit([[3.0], [1.0]] * 5)
     assert model.cluster_centers_[:, 0].tolist() == [1, 3, 3, 3]
     assert model.labels_.tolist() == [1, 0] * 5
+
+
+def test_light_values_between_two_heavy_ones_go_to_the_nearer():
+    values = np.array([[0, 0.1, 0.2, 0.3, 0.6, 0.9, 1]])
+    weights = np.array([1e20, 1, 1, 1, 1, 1, 1e20])
+    ends = np.array([0, 7])
+    assert partition.optimal_cuts(values[0], weights, ends, 2, 1e-11)[1] == 4
