@@ -23,6 +23,14 @@ def moons(n: int, noise: float) -> list[Labelled]:
     return [make_moons(n, noise=noise, random_state=seed) for seed in SEEDS]
 
 
+def bridged_moons(n: int) -> list[Labelled]:
+    """A thin trail of rows joins the two, so that their graph is in one piece."""
+    found = moons(n, 0.06)
+    for X, _ in found:
+        X[:200] = np.linspace([0, 0.5], [0, 1], 200)
+    return found
+
+
 def places(n: int, seed: int) -> np.ndarray:
     """Latitudes and longitudes in radians, around towns of very uneven size."""
     rng = np.random.default_rng(seed)
@@ -74,13 +82,13 @@ def dbscan(
 
 
 def spectral_lines() -> Iterator[Line]:
-    yield spectral("moons that touch", moons(50_000, 0.09), "arpack")
+    yield spectral("bridged moons", bridged_moons(50_000), "arpack")
     blobs = [make_blobs(20_000, 64, centers=10, cluster_std=11, random_state=s) for s in SEEDS]
     yield spectral("blobs", blobs, "lobpcg")
     for n in 10**5, 10**6:
-        index = np.append(np.arange(n // 10), np.zeros(n - n // 10, int))
-        copied = [(X[index], truth[index]) for X, truth in moons(n // 10, 0.11)]
-        yield spectral("moons, 90% copies of one row", copied, None)
+        index = np.append(np.arange(n // 10), np.full(n - n // 10, n // 10 - 1))
+        copied = [(X[index], truth[index]) for X, truth in bridged_moons(n // 10)]
+        yield spectral("bridged moons, 90% copies of one row", copied, None)
 
 
 def dbscan_lines() -> Iterator[Line]:

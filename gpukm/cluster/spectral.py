@@ -10,8 +10,8 @@ from gpukm.backends.protocol import Block
 
 DENSE_ROWS = 128
 # A graph this narrow, for each root of its rows, is about flat. Lanczos crawls on it, but its
-# factors stay sparse.
-FLAT_BANDWIDTH = 6
+# factors stay sparse. Rows in a plane measure 2 to 7, and 10,000 or more in space over 8.
+FLAT_BANDWIDTH = 8
 SHIFT = 1e-8
 TILE_VALUES = 2**18
 
