@@ -34,13 +34,13 @@ MOST_WAITING = 2**24
 class _Sweep:
     def __init__(self, rows: Block, eps: float) -> None:
         self.rows, self.reach = rows, rows.metric.squared(eps)
+        self.side = max(2, min(rows.pair_tile, CENTER_VALUES // rows.d))
         self.view = self._view()
         radius = self.reach if rows.metric.power == 1 else self.reach**0.5
         self.radius = radius + 1e-9 * (radius + np.abs(self.view).max())
         self.members = np.arange(rows.n, dtype=np.int32 if rows.n < 2**31 else np.int64)
         if self.reach < RIGHT_ANGLE:
             self.members = np.delete(self.members, rows.zero_norm())
-        self.side = max(2, min(rows.pair_tile, CENTER_VALUES // rows.d))
 
     def _view(self) -> np.ndarray:
         """A few coordinates, none of which puts two rows farther apart than they are."""
@@ -49,7 +49,7 @@ class _Sweep:
             return np.zeros((1, rows.n))
         if rows.d <= VIEW_COLUMNS:
             return np.ascontiguousarray(rows.take(np.arange(rows.n)).T)
-        count = VIEW_COLUMNS if rows.n > rows.pair_tile else 1
+        count = VIEW_COLUMNS if rows.n > self.side else 1
         pivots = rows.take(np.random.default_rng(0).integers(rows.n, size=count))
         distances = np.array([distances_to(rows, pivot[None])[1] for pivot in pivots])
         return distances if rows.metric.power == 1 else np.sqrt(distances)

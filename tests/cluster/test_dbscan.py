@@ -9,8 +9,6 @@ from scipy import sparse
 from sklearn import cluster
 
 from gpukm import DBSCAN
-from gpukm.backends.cuda.rows import CudaRows
-from gpukm.backends.numpy.rows import NumpyRows
 from gpukm.cluster import grid, grid_dbscan, sweep_dbscan
 from tests import reference
 from tests.data import blobs
@@ -34,8 +32,7 @@ def check_dbscan(X, eps, device, metric="euclidean", weights=None, form=np.asarr
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    for kind in (NumpyRows, CudaRows):
-        monkeypatch.setattr(kind, "pair_tile", 64)
+    monkeypatch.setattr(sweep_dbscan, "CENTER_VALUES", 640)
     monkeypatch.setattr(sweep_dbscan, "FEWEST_PAIRS", 300)
     monkeypatch.setattr(sweep_dbscan, "PAIRS_PER_ROW", 4)
 
