@@ -172,7 +172,9 @@ def _auto_start(
             starting_centers(source, settings, seeding.greedy_trials(k), rng, monitor),
             None,
         )
-    projection = projection_for(rows, sample, k, min(plan.passes, settings.max_iter), rng)
+    projection = projection_for(
+        rows, sample, k, min(plan.passes, settings.max_iter), settings.effort, rng
+    )
     if projection and source is sample:
         return (
             None,

@@ -91,6 +91,8 @@ def _trained(
             course.restarted[:] = course.promised = course.done
             course.last = max(planned, course.done + count)
 
+    settling = min(TUNING.settling_passes * count, planned / 2)
+
     def state() -> State:
         return vars(course) | trainer.state()
 
@@ -104,7 +106,7 @@ def _trained(
             trainer.step(step, decay(min((step + 1) / course.planned, 1), count, rows.length / k))
         # The check at the end has seen every row, so it finds what a sample or a part-pass missed.
         is_check = done == course.last <= course.last_allowed - count
-        is_early = done - (count % per_pass > 0) <= course.last - TUNING.settling_passes * count
+        is_early = done - (count % per_pass > 0) <= course.last - settling
         is_due = course.is_relocating and (is_check or is_early)
         seen = np.minimum((done - course.restarted) / count, 1)
         if is_due or monitor.completes_pass((done - first) / count):
@@ -141,7 +143,9 @@ def _relocate(
     if promise > TUNING.worth_a_round:
         course.promised = course.done
     course.is_relocating = course.done < course.promised + trainer.batches.count
-    if not moves or promise <= is_check * TUNING.worth_a_pass:
+    # A pass is a larger share of a short plan, so there it has to promise far more.
+    shortness = max(TUNING.usual_passes * trainer.batches.count / course.planned, 1)
+    if not moves or promise <= is_check * TUNING.worth_a_pass * shortness**3:
         return False
     course.restarted.put(make_moves(trainer, moves), course.done)
     groups.follow(trainer, moves)

@@ -36,7 +36,7 @@ def _pays(rows: Rows, k: int, passes: float, width: int, has_axes: bool) -> bool
 
 
 def projection_for(
-    rows: Rows, sample: Block, k: int, passes: float, rng: np.random.Generator
+    rows: Rows, sample: Block, k: int, passes: float, effort: float, rng: np.random.Generator
 ) -> Projection | None:
     """The narrowest projection that keeps near rows near, if one pays. `sample` is a coreset."""
     is_plain = rows.problems == 1 and rows.width == rows.d and rows.device == "cpu"
@@ -58,7 +58,7 @@ def projection_for(
     means = _rough_centers(rows.backend.load(learnt, None, EUCLIDEAN), min(k, len(learnt) // 16))
     # The loss from a given regret grows with k, as centres come to differ in finer ways.
     width, error = _narrowest(
-        points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / max(k, 256)
+        points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / max(k, 256) / effort**2
     )
     if not width or not _pays(rows, k, passes, width, True):
         return None

@@ -185,3 +185,15 @@ def test_every_placement_does_as_well_on_heavy_tails(tmp_path, stage):
     ]:
         with dask.config.set(scheduler="synchronous"):
             assert KMeans(30, **settings, **options).fit(rows).inertia_ < 1.05 * resident
+
+
+def test_a_format_1_checkpoint_resumes_in_training(tmp_path):
+    path = shutil.copy(FIXTURES / "checkpoint-format-1-training.npz", tmp_path)
+    X, seen = np.arange(4000.0).reshape(2000, 2) ** 2 % 251, []
+    settings = {"random_state": 0, "memory_limit": "100kB", "device": "cpu"}
+    resumed = KMeans(4, checkpoint=path, callback=seen.append, **settings).fit(X)
+    assert (
+        seen[0].stage == "mini-batch"
+        and 1 < seen[0].number == len(resumed.history_) - len(seen) + 1
+    )
+    assert resumed.inertia_ < 1.01 * KMeans(4, **settings).fit(X).inertia_
