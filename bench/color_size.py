@@ -21,8 +21,7 @@ from bench.measure import Line
 from gpukm.color.result import encode
 
 SIDE = 384  # larger images are cropped, since the scorer is slow
-COUNTS = (16, 64, 256)
-THEIR_COUNTS = (6, 16, 32, 64, 128, 256)
+COUNTS = (16, 32, 64, 128, 256)
 QUALITIES = (50, 80)
 SCREENSHOTS = (
     "shell-appts-classic",
@@ -111,29 +110,29 @@ def theirs(original: bytes, is_dithered: bool, count: int, quality: int = 100) -
     return judged(original, subprocess.check_output(["pngquant", *options, "-"], input=original))
 
 
-def size_at(score: float, curve: list[Result]) -> float:
-    """pngquant's size at this score. Above its best, it is credited with its size there."""
-    scores, sizes = np.array(sorted(curve)).T
-    return float(np.exp(np.interp(score, scores, np.log(sizes))))
+def sizes_at_equal_score(*curves: list[Result]) -> list[float]:
+    """Each curve's geometric mean size over the scores that both reach, as in a Bjøntegaard delta."""
+    points = [np.array(sorted(curve)).T for curve in curves]
+    low, high = max(scores[0] for scores, _ in points), min(scores[-1] for scores, _ in points)
+    common = np.linspace(low, high, 50)
+    return [np.exp(np.interp(common, scores, np.log(sizes)).mean()) for scores, sizes in points]
 
 
-def as_line(work: str, pairs: list[tuple[float, float]], note: str) -> Line:
+def as_line(work: str, pairs: list, note: str) -> Line:
     own, other = np.exp(np.log(pairs).mean(axis=0)) / 1000
     return Line(work, "pngquant", own, other, "kB", f"size {own / other - 1:+.1%}; {note}")
 
 
 def compare(kind: str, originals: list[bytes], is_dithered: bool) -> Iterator[Line]:
     work = f"{len(originals)} {kind}, {'un' * (not is_dithered)}dithered"
-    pairs = []
-    for original in originals:
-        curve = [theirs(original, is_dithered, count) for count in THEIR_COUNTS]
-        results = [ours(original, is_dithered, count) for count in COUNTS]
-        pairs += [(size, size_at(score, curve)) for score, size in results]
-    ratios = np.log(np.divide(*np.transpose(pairs))).reshape(-1, len(COUNTS)).mean(axis=0)
-    each = (
-        f"{np.expm1(ratio):+.0%} at {count}" for ratio, count in zip(ratios, COUNTS, strict=True)
-    )
-    yield as_line(f"{work}, equal score", pairs, ", ".join(each))
+    pairs = [
+        sizes_at_equal_score(
+            *([side(each, is_dithered, k) for k in COUNTS] for side in (ours, theirs))
+        )
+        for each in originals
+    ]
+    each = ", ".join(f"{own / other - 1:+.0%}" for own, other in pairs)
+    yield as_line(f"{work}, equal score", pairs, f"image by image {each}")
 
     both = [
         (ours(original, is_dithered, 256, quality), theirs(original, is_dithered, 256, quality))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpukm
+from bench.dry_run import color
 
 Call = Callable[[], Any]
 
@@ -62,4 +63,6 @@ CASES = [
     Case("batched, 32 x 65,536 x 128, k = 1,024", partial(batched, 32, 65536, 128, 1024), 0.460),
     Case("batched, 4,096 x 1,024 x 8, k = 16", partial(batched, 4096, 1024, 8, 16), 0.0442),
     Case("predict, 100 x 768, k = 4,096", partial(predict, 100, 768, 4096), 0.0079),
+    Case("quantize, a 24-megapixel image on the device, dithered", color.large_image),
+    Case("quantize, 1,000 images of 256 x 256 on the host, dithered", color.small_images),
 ]

@@ -15,7 +15,7 @@ from PIL import Image, UnidentifiedImageError
 
 from gpukm.backends import arrays
 from gpukm.color import gif, png_reader, profiles
-from gpukm.color.picture import Appearance, Picture, check_size, to_8_bits
+from gpukm.color.picture import ROUNDED, Appearance, Picture, check_size, to_8_bits
 
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "QOI", "TGA")
 SUFFIXES = {
@@ -64,14 +64,19 @@ def _read(file: BinaryIO) -> Picture:
         return gif.read_gif(file.read())
     with _our_pixel_limit():
         image = Image.open(file, formats=FORMATS)
-    picture = _decode(image)
-    # Pillow passes over an AVIF's code points, which count where there is no profile.
-    codes = re.search(rb"colrnclx\0(.)\0(.)", head, re.DOTALL) if image.format == "AVIF" else None
-    if codes and not picture.appearance.icc_profile:
+    return _with_avif_tags(_decode(image), head) if image.format == "AVIF" else _decode(image)
+
+
+def _with_avif_tags(picture: Picture, head: bytes) -> Picture:
+    """Pillow passes over an AVIF's depth, and its code points, which count without a profile."""
+    frames, look, changes = picture
+    codes = re.search(rb"colrnclx\0(.)\0(.)", head, re.DOTALL)
+    if codes and not look.icc_profile:
+        # 2 means unspecified, which is shown as sRGB.
         cicp = codes[1].replace(b"\2", b"\1") + codes[2].replace(b"\2", b"\x0d") + b"\0\1"
-        if cicp != profiles.SRGB_CICP:  # 2 means unspecified
-            return picture._replace(appearance=picture.appearance._replace(cicp=cicp))
-    return picture
+        look = look._replace(cicp=None if cicp == profiles.SRGB_CICP else cicp)
+    is_deep = re.search(rb"pixi\0{4}[\1\3][\x09-\x10]", head) is not None
+    return Picture(frames, look, changes + (ROUNDED,) * is_deep)
 
 
 def _file_behind(image: Any) -> bytes | None:
@@ -122,7 +127,10 @@ def _decode(image: Image.Image) -> Picture:
 
 def _decode_still(image: Image.Image) -> Picture:
     bits = np.max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, 8))
-    changes: tuple[str, ...] = ("rounding to 8 bits",) if bits > 8 else ()
+    for decoder, *_, arguments in getattr(image, "tile", ()):
+        if decoder in ("ppm", "ppm_plain") and isinstance(arguments, tuple):
+            bits = arguments[-1].bit_length()  # of its highest level
+    changes: tuple[str, ...] = (ROUNDED,) if bits > 8 else ()
     image.load()
     if image.mode.startswith("I") or image.mode == "F":  # Pillow's own conversion would clip
         deep = np.asarray(image)

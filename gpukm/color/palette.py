@@ -142,8 +142,7 @@ def _as_entries(
     codes[own[dominant]] = pools.codes[dominant]
     is_free = totals > 0
     is_free[labels[len(own) :]] = False
-    has_alpha = problem.points.shape[1] == 4
-    if has_alpha and pools.opaque:
+    if problem.points.shape[1] == 4 and pools.opaque:
         opaque = np.bincount(own, pools.weights * (pools.codes >= OPAQUE), size)
         codes[opaque > OPAQUE_SHARE * totals] |= OPAQUE
         if not (codes[is_free] >= OPAQUE).any() and not (fixed >= OPAQUE).any():
@@ -153,7 +152,7 @@ def _as_entries(
     if len(free) + len(fixed) > size:
         free = free[np.lexsort([-totals[is_free], free < OPAQUE])[: size - len(fixed)]]
     codes = _in_order(fixed, free)
-    if has_alpha or len(codes) < size:
+    if len(codes) < size:
         codes = _refilled(problem, codes, size, space)
     visible = max(1, int(pools.weights.sum()) - pools.clear)
     return Palette(codes, max(1, round(math.sqrt(inertia / visible))))

@@ -8,6 +8,7 @@ from PIL import Image
 
 MOST_PIXELS = 500_000_000  # in all frames together
 MOST_FRAMES = 50_000
+ROUNDED = "rounding to 8 bits"
 # What becomes of a frame's rectangle before the next is drawn, numbered as in APNG.
 KEEP, CLEAR, RESTORE = range(3)
 
@@ -77,8 +78,9 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, slice]:
 
 def to_8_bits(values: np.ndarray, top: float) -> tuple[np.ndarray, tuple[str, ...]]:
     """Levels from 0 to `top`, rounded to 8 bits, and a note if that lost anything."""
-    scaled = np.multiply(values, 255 / top, dtype=np.float32)
-    levels = np.rint(scaled)
-    scaled -= levels
-    is_exact = (top <= 255 and values.dtype.kind != "f") or max(scaled.max(), -scaled.min()) < 1e-3
-    return levels.astype(np.uint8), () if is_exact else ("rounding to 8 bits",)
+    flat, levels, is_exact = values.reshape(-1), np.empty(values.size, np.uint8), True
+    for start in range(0, len(flat), 2**18):
+        scaled = np.multiply(flat[start : start + 2**18], 255 / top, dtype=np.float32)
+        levels[start : start + 2**18] = rounded = np.rint(scaled)
+        is_exact = is_exact and np.abs(scaled - rounded).max() < 1e-3
+    return levels.reshape(values.shape), () if is_exact else (ROUNDED,)

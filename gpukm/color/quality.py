@@ -18,9 +18,10 @@ HEAVIEST_SHARE = 0.1
 # A palette from a perceptual space has a quarter more of this error than an sRGB one as long, yet
 # looks better.
 PERCEPTUAL_DISCOUNT = 0.8
-# pngquant refines its palette after reaching the target, and so often ends with under half the
-# error allowed. Its users have chosen their numbers by such results.
-HEADROOM = 0.45
+# pngquant refines its palette after reaching the target, and so ends well within the error allowed,
+# the more so with few colours. Its users have chosen their numbers by such results. These are the
+# counts, and the shares of that error which match them.
+HEADROOM = (24, 128), (0.38, 0.65)
 # The search ends once the count is known to within this share.
 TOLERANCE = 1 / 32
 # Until two fits say otherwise, the error falls as this power of the count.
@@ -93,13 +94,14 @@ def fewest_colors(
     """
     if target == 100:
         return learn(most)
-    allowed = min(HEADROOM * _ERRORS[target], 1e9)
+    allowed = min(_ERRORS[target], 1e9)
     most = min(most, problem.pools.distinct + len(problem.fixed))
     short, enough, best = problem.fewest - 1, most + 1, None
     size, slope, previous = min(most, max(problem.fewest, 48)), USUAL_SLOPE, None
     while True:
         palette = learn(size)
         error = max(palette_error(problem.pools, palette.codes, space), 1e-12)
+        error /= float(np.interp(size, *HEADROOM))
         if error <= allowed:
             enough, best = size, palette
         else:

@@ -12,7 +12,18 @@ from PIL import Image
 from gpukm import quantize
 from gpukm.color import batch
 from gpukm.color.quality import parse_quality
-from tests.color.pictures import PHOTO, SMALL, WIDE_GAMUT, as_seen, rgba, shown, sprite
+from tests.color.pictures import (
+    PHOTO,
+    SMALL,
+    WIDE_GAMUT,
+    as_seen,
+    chunk,
+    png_file,
+    png_stream,
+    rgba,
+    shown,
+    sprite,
+)
 
 
 @pytest.fixture
@@ -236,3 +247,15 @@ def test_worker_processes_write_the_same_bytes(run, photos, tmp_path, monkeypatc
     monkeypatch.setattr(batch, "PROCESS_FILES", 2)
     assert run(*command, tmp_path / "processes")[0] == 0
     assert contents(tmp_path / "threads") == contents(tmp_path / "processes")
+
+
+def test_a_deep_file_is_not_called_lossless(run, tmp_path):
+    deep = np.array([[[512, 1023, 65535]]], ">u2")
+    files = {
+        "in.ppm": b"P6 1 1 65535\n" + deep.tobytes(),
+        "in.png": png_file(1, 1, 16, 2, chunk(b"IDAT", png_stream(deep, 16))),
+    }
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+        out = run("quantize", tmp_path / name, "-o", tmp_path / "out.png")[1]
+        assert out.endswith("exact after rounding to 8 bits\n")

@@ -207,3 +207,12 @@ def test_a_file_cut_short_is_named(tmp_path, name):
         (tmp_path / name).write_bytes(data[:size])
         with pytest.raises(ValueError, match=f"cannot read .*{name}"):
             quantize(tmp_path / name)
+
+
+def test_an_avifs_code_points_are_kept(tmp_path):
+    Image.fromarray(SMALL).save(tmp_path / "in.avif")
+    data = bytearray((tmp_path / "in.avif").read_bytes())
+    data[data.index(b"colrnclx") + 9] = 12  # Display P3's primaries
+    (tmp_path / "in.avif").write_bytes(data)
+    quantize(tmp_path / "in.avif").save(tmp_path / "out.png")
+    assert chunk(b"cICP", bytes([12, 13, 0, 1])) in (tmp_path / "out.png").read_bytes()

@@ -105,7 +105,7 @@ class CudaPixels:
         self._launch("order_cuts", most, **sums, listed=listed, cuts=cuts)
         self._launch("sum_pools", longest, **keys, **self._space, **sums, cuts=cuts)
         found = []
-        for own in tallies.get().reshape(count, -1):
+        for own in self._runtime.download(tallies).reshape(count, -1):
             cut_count, clear, opaque = own[RANKS : RANKS + TOTALS].tolist()
             rows = own[RANKS + TOTALS :].reshape(POOL_ROWS, most)[:, : cut_count + 1]
             codes, distinct = rows[0].astype(np.uint32), int(own[:RANKS].sum()) + 1
@@ -166,14 +166,14 @@ class CudaPixels:
             **self._images, palettes=rows, codes=codes, indices=indices, totals=totals,
         )  # fmt: skip
 
-        indices = indices.get() if on_host else indices
+        indices = runtime.download(indices) if on_host else indices
         return [
             Painted(indices[first : first + size].reshape(shape), total)
             for first, size, shape, total in zip(
                 self._firsts,
                 self._pixels.tolist(),
                 self._shapes,
-                totals.get().view(np.uint64).tolist(),
+                runtime.download(totals).view(np.uint64).tolist(),
                 strict=True,
             )
         ]

@@ -5,7 +5,7 @@ Points are small integers, so float32 holds every score exactly.
 
 import numpy as np
 
-from gpukm.backends.numpy.threads import map_tiles
+from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.pixels import (
     FULL_STRENGTH,
     MIX_LEVELS,
@@ -51,7 +51,8 @@ class Entries:
             parts = (values[start : start + step] for start in range(0, len(values), step))
             return np.concatenate([(part @ matrix).argmin(axis=1) for part in parts])
 
-        return np.concatenate(map_tiles(label, len(codes), 2**16))
+        with CORES.borrow():  # also called while a GPU is the backend
+            return np.concatenate(map_tiles(label, len(codes), 2**16))
 
     def neighbors(self) -> tuple[np.ndarray, np.ndarray]:
         """The nearest entries to each, itself included, and their squared distances.
