@@ -10,10 +10,10 @@ from typing import Annotated
 
 import typer
 
-from gpukm import __version__
 from gpukm.cli import choose_k, dedup, demo, fit, info, predict, quantize, report, sample, tune
 from gpukm.cli.output import complain
 from gpukm.errors import DeviceError, describe
+from gpukm.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

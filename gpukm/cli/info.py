@@ -4,8 +4,8 @@ import platform
 import warnings
 from typing import TYPE_CHECKING
 
-from gpukm import __version__
 from gpukm.cli.options import Device
+from gpukm.version import __version__
 
 if TYPE_CHECKING:
     from gpukm.backends.cuda.runtime import Runtime

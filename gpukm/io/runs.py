@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from gpukm import __version__
 from gpukm.io.atomic import check_outputs, clear_drafts, draft_in, flush, naming
 from gpukm.io.optional import require
 from gpukm.io.sources import Source
+from gpukm.version import __version__
 
 SUMMARY, LOCK = "summary.json", ".gpukm-lock"
 LABELS_TABLES = ["labels.csv", "labels.tsv", "labels.parquet", "labels.pq"]
