@@ -19,6 +19,7 @@ CPU_SETS = [
     "one_column",
     "other_centers",
     "shapes",
+    "files",
     "curation",
     "dry_run",
     "sweep",

@@ -47,6 +47,9 @@ def write_inputs():
     table = pd.DataFrame({"name": range(200), "age": X[:200, 0], "spend": X[:200, 1], "plan": "a"})
     for name in ("customers.csv", "new_customers.csv"):
         table.to_csv(name, index=False)
+    table["spend"] = table["spend"].mask(table.index % 50 == 0)
+    table.assign(year=2007).to_csv("penguins.csv", index=False)
+    table.assign(survived=0, body=None, fare=X[:200, 2] ** 2, sex="female").to_csv("titanic.csv")
     for name in ("photo.jpg", "photos/a.jpg", "sprites/a.png"):
         Image.fromarray((X[:300, :3] * 40 % 256).astype(np.uint8).reshape(15, 20, 3)).save(name)
 

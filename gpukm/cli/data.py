@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,6 +61,8 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     def gathering(**given: Any) -> None:
         reading = {name: given.pop(name) for name in READING_OPTIONS}
         reading |= {name: split_columns(reading[name]) for name in ("columns", "exclude")}
+        if given.get("memory_limit"):  # Arrow's own allocator keeps about 50 MB that it has freed
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         command(**given, reading=reading)
 
     parameters = []

@@ -86,7 +86,7 @@ def fit(
 
     started = time.perf_counter()
     own = methods.own_options(
-        method, algorithm=algorithm, metric=metric, effort=effort, n_init=n_init,
+        method, algorithm=algorithm, metric=metric, effort=effort, init=init, n_init=n_init,
         max_cluster_size=max_cluster_size, outlier_factor=outlier_factor, gamma=gamma,
         categorical=options.split_columns(categorical), memory_limit=memory_limit,
         checkpoint=checkpoint, scheduler=scheduler,

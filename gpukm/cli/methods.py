@@ -24,10 +24,11 @@ OPTIONS = {
         "effort",
         "max_cluster_size",
         "outlier_factor",
+        "init",
         "n_init",
         *PLACING,
     },
-    "kmedians": {"n_init"},
+    "kmedians": {"init", "n_init"},
     "kmedoids": {"metric"},
     "kprototypes": {"categorical", "gamma", "n_init"},
 }

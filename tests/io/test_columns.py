@@ -37,6 +37,7 @@ def saved(request, tmp_path):
         ("Customer No", RNG.choice(10**6, 40, replace=False), True),
         ("joined", 20240101 + RNG.integers(28, size=40), False),
         ("order date", 45000 + RNG.integers(28, size=40), False),
+        ("n", 1000.0 + np.arange(40), True),
         ("zip", RNG.integers(10_000, 10_009, 40), False),
         ("Phone Number", RNG.integers(10**9, 10**10, 40), False),
     ],
@@ -65,6 +66,14 @@ def test_measurements_that_look_a_little_like_ids_are_kept(saved):
 @pytest.mark.parametrize("own", ["id", "doc_id"])
 def test_the_rows_own_id_beats_a_foreign_key(saved, own):
     assert saved(BASE.assign(source_id=7, **{own: range(40)})).id_column == own
+
+
+@pytest.mark.parametrize("total", ["sum", "mean"])
+@pytest.mark.filterwarnings("ignore:.*not clustering")
+def test_a_pivot_tables_margin_is_refused(saved, total):
+    frame = pd.DataFrame(X**2, columns=list("abcd")).assign(key=[f"k{row}" for row in range(40)])
+    with pytest.raises(ValueError, match="ends with totals"):
+        saved(frame.pivot_table(index="key", aggfunc=total, margins=True)).load()
 
 
 def test_a_mix_of_numbers_and_text_is_not_a_measurement(tmp_path):
@@ -120,16 +129,21 @@ def test_vectors_as_text(saved, shown):
         ([base64.b64encode(row.tobytes()).decode() for row in X], "does not read"),
         ([str(row[: 4 - index // 39].tolist()) for index, row in enumerate(X)], "3 values, not 4"),
         ([str(tuple(row[:2].tolist())) for row in X], "short vectors"),
+        ([str({"values": row.tolist() * 2}) for row in X], "does not read"),
     ],
 )
 def test_vectors_that_cannot_be_used_are_refused(saved, cells, message):
+    name = "embedding" if cells[0].endswith("=") else "other"
     with pytest.raises(ValueError, match=message):
-        saved(BASE.assign(embedding=cells)).load()
-    assert saved(BASE.assign(embedding=cells), exclude=["embedding"]).d == 2
+        saved(BASE.assign(**{name: cells})).load()
+    assert saved(BASE.assign(**{name: cells}), exclude=[name]).d == 2
 
 
-def test_vectors_inside_a_structure_are_refused(tmp_path):
-    pq.write_table(pa.table({"n": BASE.age, "v": [{"dense": row} for row in X]}), tmp_path / "t.pq")
+@pytest.mark.parametrize(
+    "packed", [lambda row: {"dense": row}, lambda row: row.astype("f").tobytes()]
+)
+def test_packed_vectors_are_refused(tmp_path, packed):
+    pq.write_table(pa.table({"n": BASE.age, "v": list(map(packed, X))}), tmp_path / "t.pq")
     with pytest.raises(ValueError, match="'v' holds vectors in a form"):
         open_dataset(tmp_path)
 

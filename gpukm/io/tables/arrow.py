@@ -1,5 +1,6 @@
 """Parquet and Arrow IPC files, whose columns have types."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -10,12 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpukm.datasets import vectors
+from gpukm.io.optional import require
 from gpukm.io.options import ReadOptions
 from gpukm.io.sources import Source
 from gpukm.io.tables.cells import Is, classify, is_text
 from gpukm.io.tables.reader import Batch, Column, Kind, Reader, made_unique
 
-SAMPLED_ROWS, SAMPLED_TEXTS = 2000, 16
+SAMPLED_ROWS = 2000
+SAMPLED_TEXTS = 16
+SAMPLED_FLOATS = 8
 
 
 def _row(first: int, row: int) -> str:
@@ -42,12 +46,12 @@ class ArrowReader(Reader):
         columns = {name: _by_type(self.types[name]) for name in names}
         if not thorough:
             return columns
-        # Floats and vectors need no look at their cells, which saves reading most of a wide file.
+        # Vectors, and floats beyond the first few columns, need no look at their cells.
         unclear = [
             name
-            for name, column in columns.items()
-            if name not in self.repeated
-            and (column.kind is Kind.TEXT or (column.kind, column.dtype.kind) in WHOLE_NUMBERS)
+            for index, (name, column) in enumerate(columns.items())
+            if name not in self.repeated and column.kind in (Kind.TEXT, Kind.NUMBERS)
+            if column.kind is Kind.TEXT or column.dtype.kind != "f" or index < SAMPLED_FLOATS
         ]
         with closing(self._read(unclear, SAMPLED_ROWS)) as batches:  # type: ignore[type-var]
             first = next(batches, None) if unclear else None
@@ -57,14 +61,22 @@ class ArrowReader(Reader):
             if cells.null_count == self.n:
                 column.kind = Kind.BLANK
             elif column.kind is Kind.NUMBERS and not cells.null_count:
-                column.integers = vectors.as_numbers(cells)
+                values = vectors.as_numbers(cells)
+                if values.dtype.kind != "f":
+                    column.integers = values
+                elif ((values == np.floor(values)) & (np.abs(values, dtype=float) < 2**53)).all():
+                    column.integers = values.astype(np.int64)
             elif is_text(cells.type) and len(texts := cells.drop_null()[:SAMPLED_TEXTS]):
                 is_vector = classify(texts) == Is.VECTOR
                 column.kind = Kind.VECTORS if is_vector.mean() >= 0.5 else Kind.TEXT
         return columns
 
-
-WHOLE_NUMBERS = [(Kind.NUMBERS, "i"), (Kind.NUMBERS, "u")]
+    def last_rows(self) -> list[list[str]]:
+        names = [name for name in self.names if is_text(self.types[name])][:2]
+        last = deque(self._read(names, SAMPLED_ROWS), 1) if names else []
+        return [
+            [text or "" for text in row.values()] for own in last for row in own[-3:].to_pylist()
+        ]
 
 
 def _by_type(kind: Any) -> Column:
@@ -112,9 +124,16 @@ class IpcReader(ArrowReader):
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source = source
+        with source.local().open("rb") as file:
+            self.is_stream = file.read(6) != b"ARROW1"
         with self._open(is_mapped=True) as (schema, batches):
             self._take_schema(schema)
-            self.n = sum(map(len, batches))
+            if self.is_stream:
+                self.n = sum(map(len, batches))
+            else:
+                self.n = (
+                    require("pyarrow.dataset").dataset(source.local(), format="ipc").count_rows()
+                )
 
     @contextmanager
     def _open(self, is_mapped: bool = False) -> Iterator[tuple[Any, Iterator[Any]]]:
@@ -122,9 +141,7 @@ class IpcReader(ArrowReader):
         with ExitStack() as stack:
             opener = pa.memory_map if is_mapped else pa.OSFile
             file = stack.enter_context(opener(str(self.source.local())))
-            is_stream = file.read(6) != b"ARROW1"
-            file.seek(0)
-            if is_stream:
+            if self.is_stream:
                 reader = pa.ipc.open_stream(file)
                 yield reader.schema, iter(reader)
             else:

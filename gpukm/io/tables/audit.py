@@ -13,8 +13,9 @@ TOTAL = re.compile(
     r"|合计|合計)\b.{0,24}",
     re.I,
 )
-PLAIN_TOTAL = re.compile(r"\W*(grand )?totals?\W*", re.I)
-FEWEST_SUMMED = 4  # with fewer rows, one may be the sum of the others by chance
+EXACT, ROUNDED = 1e-6, 0.02  # relative differences
+MANY_ROWS = 12  # with fewer, a column may add up by chance
+FIRST_ROWS = 100  # which show how large a row usually is
 LAST_ROWS = 3  # totals may be followed by means
 
 
@@ -53,48 +54,61 @@ class Totals:
 
     def __init__(self, d: int) -> None:
         self.sums, self.count = np.zeros(d), 0
-        self.last = np.empty((0, d))
-        self.first: tuple[np.ndarray, Batch] | None = None
+        self.head = self.tail = np.empty((0, d))
 
     def add(self, values: np.ndarray, batch: Batch) -> np.ndarray:
         """Returns the plain sums of these values, which are NaN for a column with a gap."""
         with np.errstate(all="ignore"):
             sums = np.einsum("ij->j", values, dtype=np.float64)
             self.sums += np.nansum(values, 0, np.float64) if np.isnan(sums).any() else sums
-        self.first = self.first or (values[0].copy(), batch)
-        self.last = np.vstack([self.last, values[-LAST_ROWS:]])[-LAST_ROWS:]
-        self.count, self.batch = self.count + len(values), batch
+        if not self.count:
+            self.first_batch = batch
+        if self.count < FIRST_ROWS:
+            self.head = np.nan_to_num(np.vstack([self.head, values[:FIRST_ROWS]]))
+        self.tail = np.vstack([self.tail, values[-LAST_ROWS:]])[-LAST_ROWS:]
+        self.count, self.last_batch = self.count + len(values), batch
         return sums
 
-    def check(self, last_cells: list[list[str]]) -> None:
-        if self.first is None or self.count < 3 or not np.isfinite(self.sums).all():
+    def check(self, last_texts: Callable[[], list[list[str]]]) -> None:
+        if self.count < 3 or not np.isfinite(self.sums).all():
             return
         others = self.sums.copy()
-        for back, row in enumerate(np.nan_to_num(self.last[::-1])[: self.count - 2], 1):
+        for back, row in enumerate(np.nan_to_num(self.tail[::-1])[: self.count - 2], 1):
             others -= row
-            cells = last_cells[-back] if back <= len(last_cells) else []
-            label = next((cell for cell in cells if TOTAL.fullmatch(cell)), None)
-            is_sum = _agree(row, others, 1e-4 if label else 1e-6)
-            is_mean = _agree(row, others / (self.count - back), 1e-2)
-            is_named = bool(label) and (is_sum.any() or is_mean[row != 0].all())
-            is_plain = back == 1 and bool(cells) and bool(PLAIN_TOTAL.fullmatch(cells[0]))
-            if is_named or is_plain or (back == 1 and self._is_unnamed_total(row, is_sum)):
-                where = self.batch.where(max(len(self.batch.columns) - back, 0))
+            peers = self.head[: self.count - back]
+            is_sum, is_mean = (_agree(row, others / by, ROUNDED) for by in (1, self.count - back))
+            is_likely = is_sum.any() or (is_mean.any() and is_mean[row != 0].all())
+            is_likely |= back == 1 and _stands_out(row, peers).all()
+            texts = last_texts()[-back : -back + 1 or None] if is_likely else []
+            is_named = any(TOTAL.fullmatch(text) for own in texts for text in own)
+            if is_named or (back == 1 and self._adds_up(row, others, peers)):
+                where = self.last_batch.where(max(len(self.last_batch.columns) - back, 0))
                 raise ValueError(f"it ends with totals, in {where}; remove that row")
-        row, batch = np.nan_to_num(self.first[0]), self.first[1]
-        if self._is_unnamed_total(row, _agree(row, self.sums - row, 1e-6)):
-            raise ValueError(f"it starts with totals, in {batch.where(0)}; remove that row")
+        if self._adds_up(self.head[0], self.sums - self.head[0], self.head[1:]):
+            where = self.first_batch.where(0)
+            raise ValueError(f"it starts with totals, in {where}; remove that row")
 
-    def _is_unnamed_total(self, row: np.ndarray, is_sum: np.ndarray) -> bool:
-        """Some columns may have means or nothing, so most agreeing is enough, if by no chance."""
-        is_telling = is_sum & (np.abs(row) > 2)
-        enough = max(2, np.count_nonzero(row) / 2) if self.count < 12 else np.count_nonzero(row) / 2
-        return self.count > FEWEST_SUMMED and is_telling.sum() >= max(enough, 1)
+    def _adds_up(self, row: np.ndarray, others: np.ndarray, peers: np.ndarray) -> bool:
+        """Whether a row with no telling name is their sum, in more columns than chance allows."""
+        is_large, filled = _stands_out(row, peers), np.count_nonzero(row)
+        exact, close = (np.sum(_agree(row, others, own) & is_large) for own in (EXACT, ROUNDED))
+        if self.count >= MANY_ROWS:  # some columns may have means, and not sums
+            return bool(2 * exact >= filled > 0 or close == filled > 1)
+        return bool(
+            filled > 1 and (exact if self.count < 6 else close) == filled and self.count > 3
+        )
+
+
+def _stands_out(row: np.ndarray, peers: np.ndarray) -> np.ndarray:
+    return np.abs(row) > np.abs(peers).max(axis=0)
 
 
 def may_be_totals(rows: np.ndarray, sums: np.ndarray) -> bool:
-    """A quick test for these first or last rows, given the `sums` of all."""
-    return bool(_agree(rows, sums - rows, 1e-6).any())
+    """A quick test of the first and last of `rows`, given the `sums` of all."""
+    ends = rows[[0, -1]].astype(np.float64)
+    is_sum, is_mean = _agree(ends, sums - ends, ROUNDED), _agree(ends[1], sums / len(rows), ROUNDED)
+    is_sum &= _stands_out(ends, rows[1 : len(rows) - 1][:FIRST_ROWS] if len(rows) > 2 else ends)
+    return bool(is_sum.any() or is_mean[ends[1] != 0].all())
 
 
 def refuse_infinity(values: np.ndarray, names: Sequence[str], batch: Batch) -> None:

@@ -35,6 +35,7 @@ VECTOR = "|".join(
         rf"^([\w.]+\()?[\[{{][\[\s]*(np\.\w+\()?{_VALUE}\)?(({_NEXT})?\s*\]\)?$|{_NEXT}\s*\}}$)",
         rf"^([\w.]+\()?[\[{{(][\[\s]*{_VALUE}({_NEXT}){{2}}",
         rf"^\(\s*{_VALUE}\s*,\s*(\[|{_VALUE}\s*\)$)",
+        rf"^\[(['\"]{_VALUE}['\"],\s*){{3}}",
         rf"^\[\s*np\.\w+\({_VALUE}\),",
         rf"^[-+]?\d*\.\d+(e[-+]?\d+)?({_NEXT}){{3,}}$",
     ]
@@ -149,7 +150,9 @@ def to_lists(cells: Any) -> Any:
     if matches(texts[:16], r"^[\w.]+\(|np\.").any():  # as Python prints arrays and tensors
         texts = pc.replace_substring_regex(texts, r"np\.\w+\(([^)]*)\)", r"\1")
         texts = pc.replace_substring_regex(texts, r"^[\w.]+\(\[|\][^\]\[]*\)$", "")
-    is_gap = _is_among(pc.utf8_slice_codeunits(texts, 0, 12), GAPS)
+    if matches(texts[:16], "['\"]").any():
+        texts = pc.replace_substring_regex(texts, "['\"]", "")
+    is_gap = _is_among(pc.utf8_slice_codeunits(texts, 0, 12), [*GAPS, "[]"])
     first = "" if is_gap.all() else texts[int(is_gap.argmin())].as_py()
     inner = pc.ascii_trim(texts, "[](){} \n")
     if separator := next((mark for mark in ";|," if mark in first), None):

@@ -15,15 +15,18 @@ ID_NAME = re.compile(r"(?i:id|_id|uuid|guid|.*[_ .-](id|uuid))|.*[a-z](ID|Id)")
 INDEX_NAME = re.compile(r"index|level_\d|unnamed: 0(\.\d)?|__index_level_\d+__|rownames?|", re.I)
 # These tell an ID only if the column's numbers all differ: "visit number" may be a count.
 NUMBER_NAME = re.compile(
-    r"(?i:(.*[_ .-])?(no|nr|num|number|key|code|row|idx|#)\.?|.*(id|nummer))|.*[a-z](No|Nr|Key)"
+    r"(?i:(.*[_ .-])?(no|nr|num|number|key|code|row|idx|#)\.?|.*(id|nummer)"
+    r"|account|customer|client|user|patient|employee|student|invoice|ticket)|.*[a-z](No|Nr|Key)"
 )
 CODE_NAME = re.compile(
-    r"(.*[_ .-])?(zip|(zip|post|postal)[_ .-]?code|plz|(tele|cell|mobile)?phone|tel|fax|ssn|isbn"
-    r"|ean|sku|iban)([_ .-]?(no|nr|number)\.?)?",
+    r"(.*[_ .-])?(zip|(zip|post|postal)[_ .-]?code|plz|mobile|(tele|cell|mobile)?phone|tel|fax"
+    r"|ssn|isbn|ean|sku|iban)([_ .-]?(no|nr|number)\.?)?",
     re.I,
 )
 DATE_NAME = re.compile(r"(.*[_ .-])?(date|datetime|timestamp|dob)|date[_ .-].*|.*ed_at", re.I)
 VECTOR_NAME = re.compile(r"(.*[_ .-])?(emb|embeddings?|vec|vectors?|features)", re.I)
+NAMED_PACKING = re.compile(r"^[\w+/=-]{20,}$|\d\.\d[^a-df-z]*\d\.\d")
+LIST_IN_TEXT = re.compile(r"\[(\s*-?\d+\.\d+(e-?\d+)?,){7}")  # longer than a bounding box
 # Fewer whole numbers than these could count up, or all differ, by chance.
 FEWEST_CONSECUTIVE, FEWEST_DENSE = 8, 20
 SHORT_VECTOR = 3  # such as a position, which may be just one more fact about a row
@@ -160,7 +163,8 @@ def _measurements(
     remedy = "choose with columns (--columns) or exclude (--exclude)"
     if len(vectors) > 1:
         raise ValueError(f"it has several columns of vectors, {vectors}; {remedy}")
-    if vectors and measured and _is_short(columns[vectors[0]]):
+    is_named = bool(vectors and VECTOR_NAME.fullmatch(vectors[0]))
+    if vectors and measured and not is_named and _is_short(columns[vectors[0]]):
         raise ValueError(f"it has short vectors in {vectors[0]!r}, and other numbers; {remedy}")
     if packed and not vectors:
         raise ValueError(
@@ -180,13 +184,23 @@ def _is_short(column: Column) -> bool:
 
 
 def _is_packed(name: str, column: Column) -> bool:
-    """Vectors as bytes, base64 or a structure of some other program's own."""
-    if column.kind is not Kind.TEXT or column.cells is None or not VECTOR_NAME.fullmatch(name):
+    """Vectors as bytes, base64, JSON or a structure of some other program's own."""
+    if (
+        column.kind is not Kind.TEXT
+        or column.cells is None
+        or pa.types.is_temporal(column.cells.type)
+    ):
         return column.kind is Kind.PACKED_VECTORS
-    first = next((cell for cell in column.cells[:16].to_pylist() if cell), None)
+    present = [cell for cell in column.cells[:16].to_pylist() if cell]
+    first, is_named = next(iter(present), None), bool(VECTOR_NAME.fullmatch(name))
     if isinstance(first, str):
-        return bool(re.fullmatch(r"[\w+/=-]{20,}|.*\d\.\d.*\d\.\d.*", first[:400], re.S))
-    return isinstance(first, bytes | dict | list)
+        return bool((NAMED_PACKING if is_named else LIST_IN_TEXT).search(first[:2000]))
+    if isinstance(first, bytes) and {*map(len, present)} == {len(first)} and len(first) % 4 == 0:
+        values = np.frombuffer(b"".join(present), np.float32)
+        is_named |= len(first) > 4 and bool(
+            (np.abs(values) < 1e4).all() and (np.abs(values) > 1e-6).mean() > 0.5
+        )
+    return is_named and isinstance(first, bytes | dict | list)
 
 
 def _best_id(columns: dict[str, Column], reasons: dict[str, str]) -> str | None:

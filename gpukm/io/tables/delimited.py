@@ -24,7 +24,7 @@ from gpukm.io.tables.reader import Batch, made_unique
 
 HEAD_BYTES = 2**16
 MOST_THREADS = 4  # each holds a few blocks, and one thread reads for them all
-HAS_DIGIT = re.compile(rb"\d|true|false|^\W*$|^\W*n", re.I)
+VALUE_OR_GAP = re.compile(rb"[^a-z]*(e[-+]?\d+|true|false|n/?a|nan|null|none)?\W*", re.I)
 
 
 class TextFile:
@@ -40,11 +40,10 @@ class TextFile:
                 if (head := head + run).count(b"\n") >= 8 or len(head) > text.LONGEST_RECORD:
                     break
         found = find_layout(head, options, delimiter)
-        self.layout = found or Layout(",", 0, 0, [], False)
+        self.layout = found or Layout(",", 0, 0, [], [], False)
         numbers = [str(position + 1) for position in range(self.layout.width)]
         self.names, self.repeated = made_unique(self.layout.names or numbers)
         self.positions = {name: position for position, name in enumerate(self.names)}
-        self.numeric_positions: list[int] = []  # tell a row from a line of prose, once known
         self.last_block, self._has_warned = b"", False
 
     def open(self) -> AbstractContextManager[Any]:
@@ -66,7 +65,7 @@ class TextFile:
     def _is_row(self, line: bytes) -> bool:
         own = line.split(self.layout.delimiter.encode())
         return len(own) == self.layout.width and all(
-            HAS_DIGIT.search(own[position]) for position in self.numeric_positions
+            VALUE_OR_GAP.fullmatch(own[position]) for position in self.layout.numeric
         )
 
     def _blocks(self) -> Iterator[bytes]:
@@ -174,7 +173,7 @@ class TextFile:
     def _rows(self, number: int, block: bytes) -> tuple[list[Record], int, int]:
         """The block's rows; and how many lines it skipped before the last of them, and after."""
         width, rows, between, after = self.layout.width, [], 0, 0
-        least = max(self.numeric_positions, default=0) + 1  # a row may lack its last texts
+        least = max(self.layout.numeric, default=0) + 1  # a row may lack its last texts
         try:
             found = list(records(block, self.layout.delimiter, self.options.quotes is not False))
         except csv.Error as error:

@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     width: int
     skipped: int  # lines above the first row of values
     names: list[str] | None
+    numeric: list[int]  # columns that hold only numbers, which tell a row from a line of prose
     has_spaced_quotes: bool  # a space after each delimiter, which Arrow cannot take before a quote
 
 
@@ -127,7 +128,10 @@ def find_layout(head: bytes, options: ReadOptions, known: str | None = None) -> 
     has_header = _is_header(cells, body, options) if options.header is None else options.header
     has_spaced_quotes = delimiter != " " and f'{delimiter} "'.encode() in head
     skipped = top.stop if has_header else top.line
-    return Layout(delimiter, width, skipped, cells if has_header else None, has_spaced_quotes)
+    flags = _flags([cell for row in body[:8] for cell in row]).reshape(-1, width)
+    is_numeric = (flags & Is.NUMBER).any(axis=0) & (flags & (Is.NUMBER | Is.GAP)).all(axis=0)
+    names, numeric = cells if has_header else None, np.flatnonzero(is_numeric).tolist()
+    return Layout(delimiter, width, skipped, names, numeric, has_spaced_quotes)
 
 
 def _below_titles(found: list[Record], width: int, delimiter: str) -> list[Record]:
@@ -206,5 +210,6 @@ def _numbers_are_names(top: list[str], body: list[list[str]], flags: np.ndarray)
     in_order = (steps[1:] * steps[0] > 0).all(axis=1)
     low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
     is_outside = len(rows) > 2 and ((first > 2 * high - low) | (first < 2 * low - high)).all()
-    is_odd_one = not in_order.any() and (len(first) > 7 or (is_even and len(first) > 3))
+    is_even_too = np.isclose(steps[1:], steps[1:, :1]).all(axis=1)
+    is_odd_one = (len(first) > 7 and not in_order.any()) or (is_even and not is_even_too.any())
     return None if is_outside or is_odd_one or (is_even and is_apart) else False

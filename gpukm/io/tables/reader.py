@@ -68,8 +68,8 @@ class Reader:
         return self.decimal or "."
 
     def last_rows(self) -> list[list[str]]:
-        """The cells of the last few rows that `batches` gave, if the format is text."""
-        return []
+        """The texts in the last few rows, once `batches` has been through them."""
+        raise NotImplementedError
 
 
 def made_unique(names: Sequence[str]) -> tuple[list[str], set[str]]:

@@ -123,7 +123,7 @@ class TableShard(Shard):
         plain = [n for n in self.used if n not in {*self.widths, *self.coded, id_column}]
         gaps = Gaps([name for name in self.used for _ in range(self.widths.get(name, 1))])
         totals = Totals(self.d)
-        for batch in self.batches(names, size, plain):  # type: ignore[arg-type]
+        for batch in self.batches(names, min(size, piece_rows(self.d)), plain):  # type: ignore[arg-type]
             with self._naming_errors():
                 values = self._matrix(batch)
                 if self.widths:  # NaN among stored vectors is found later, with other bad values
@@ -141,7 +141,7 @@ class TableShard(Shard):
                     own = None if ids is None else ids[start : start + size]
                     yield Piece(values[start : start + size], own)
         with self._naming_errors():
-            totals.check(self.reader.last_rows())
+            totals.check(self.reader.last_rows)
             gaps.check()
 
     def numbers(self, wanted: str, size: int) -> Iterator[np.ndarray]:
@@ -172,7 +172,7 @@ class TableShard(Shard):
         with suppress(ValueError, TypeError, OSError, pa.ArrowException):
             with ThreadPoolExecutor(pa.cpu_count(), "gpukm-reader") as pool:
                 sums = sum(pool.map(lambda part: read(*part), parts), np.zeros(self.d))
-            if parts and np.isfinite(sums).all() and not may_be_totals(out[[0, -1]], sums):
+            if parts and np.isfinite(sums).all() and not may_be_totals(out, sums):
                 return
         super().read_all(out)
 

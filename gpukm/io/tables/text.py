@@ -1,7 +1,6 @@
 """Cuts a text file into blocks of whole records, in UTF-8, so that threads can parse them apart."""
 
 import codecs
-import io
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -49,7 +48,7 @@ def _as_utf8(data: bytes) -> bytes:
 
 def lines_of(file: Any, encoding: str | None, first_size: int) -> Iterator[bytes]:
     """Runs of whole lines, each of which ends in a line feed."""
-    reader: Any = io.TextIOWrapper(file, encoding, "replace", newline="") if encoding else file
+    reader: Any = codecs.getreader(encoding)(file, "replace") if encoding else file
     rest, size, is_first, ends_in_cr = b"", first_size, True, False
     while data := reader.read(size):
         data = data.encode() if encoding else data
@@ -123,9 +122,10 @@ class Quoting:
 
     def _check(self, data: bytes, start: int, stop: int) -> None:
         lines = data[start : data.index(b"\n", stop)].split(b"\n")
-        if self.is_row and self.is_row(lines[0]):
+        if self.is_row:
+            # The last line of a true cell goes on with the rest of its row, so one proves nothing.
             count = sum(map(self.is_row, lines))
-            if count > 1 and 2 * count > len(lines):
+            if count > 1 and 2 * count >= len(lines):
                 raise SwallowedRows(data.count(b"\n", 0, start), len(lines))
 
 

@@ -60,7 +60,6 @@ class TextReader(Reader):
         is_whole, rows = is_whole and len(rows) <= most, rows[:most]
         self._count(names, [rows], is_whole)
         numeric = [name for name in names if self.censuses[name].kind is Kind.NUMBERS]
-        self.file.numeric_positions = [self.file.positions[name] for name in numeric]
         self.units |= {name: cells.unit_of(rows[name][:64]) for name in numeric}
         columns = {name: self._column(name, rows[name]) for name in names}
         if thorough and not is_whole:
@@ -82,13 +81,14 @@ class TextReader(Reader):
 
     def _column(self, name: str, first: Any) -> Column:
         census, integers = self.censuses[name], None
-        if census.kind is Kind.NUMBERS and 2 * census.count(cells.Is.DIGITS) > census.count(0):
-            texts = cells.trimmed(first)
+        if census.kind is Kind.NUMBERS and re.fullmatch(r"\s*\+?\d+(\.0)?\s*", first[0].as_py()):
+            texts = pc.replace_substring_regex(cells.trimmed(first), r"\.0$", "")
+            if cells.matches(texts, r"^(\+\d{7,15})?$").all():  # telephone numbers
+                return Column(Kind.TEXT, cells=first)
             whole = texts.filter(cells.matches(texts, r"^\d{1,18}$"))
             if len(whole) >= max(len(texts) - 1, 1):  # a closing row of totals may have none
                 integers = whole.cast(pa.int64()).to_numpy()
-        dtype = np.dtype(np.uint8 if census.kind is Kind.BOOLEANS else np.float64)
-        return Column(census.kind, dtype, first, integers)
+        return Column(census.kind, np.dtype(np.float64), first, integers)
 
     def _marks(self, names: Sequence[str]) -> dict[str, str | None]:
         """Each column's decimal mark, so far as the cells that were counted settle it."""
