@@ -1,6 +1,6 @@
 """Reading speed against pyarrow alone, and each command's peak memory under --memory-limit.
 
-It writes up to 2 GB at a time to the temporary folder.
+It writes up to 1.4 GB at a time to the temporary folder.
 """
 
 import subprocess
@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 
 from bench.measure import Line
 
-FILE_BYTES, LIMIT_MB = 10**9, 300
+FILE_BYTES = 10**9
+LIMIT_MB = 300
 TIMED = """
 import sys, time, pandas, pyarrow.compute, pyarrow.csv, pyarrow.dataset, pyarrow.parquet
 from gpukm import open_dataset
@@ -103,13 +104,13 @@ def memory(folder: Path) -> Iterator[Line]:
     rng = np.random.default_rng(0)
     np.save(folder / "long.npy", rng.standard_normal((20_000_000, 2), np.float32))
     np.save(folder / "wide.npy", rng.standard_normal((500_000, 384), np.float32))
-    write_repeated(folder / "t.csv", customers(100_000), 3 * 10**8)
-    write_repeated(folder / "t.parquet", embeddings(32_768), 5 * 10**8)
+    write_repeated(folder / "t.csv", customers(100_000), 10**8)
+    write_repeated(folder / "t.parquet", embeddings(32_768), 3 * 10**8)
     for name, what, options in [
         ("long.npy", "20M x 2", "--outlier-factor 2"),
         ("wide.npy", "500,000 x 384", "--scale robust"),
-        ("t.csv", "300 MB of CSV", "--scale robust --missing median"),
-        ("t.parquet", "500 MB of Parquet vectors", "--metric cosine"),
+        ("t.csv", "100 MB of CSV", "--scale robust --missing median"),
+        ("t.parquet", "300 MB of Parquet vectors", "--metric cosine"),
     ]:
         for command in (
             f"fit {name} -k 16 {options} -o fit",

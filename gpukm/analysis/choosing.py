@@ -14,7 +14,7 @@ from gpukm.backends.protocol import Block, Rows
 from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
-from gpukm.datasets.placement import placed_rows
+from gpukm.datasets.placement import LEAST_LIMIT, as_bytes, placed_rows
 from gpukm.kmeans.fit import Settings, cluster_sizes, fit, fit_stack, trainable
 from gpukm.kmeans.lloyd import Lloyd
 from gpukm.kmeans.monitor import Monitor
@@ -24,6 +24,8 @@ from gpukm.kmeans.tuning import TUNING
 MOST_KS = 1000
 LEAST_MEAN_SIZE = 4  # most measures flatter clusters of one or two rows
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_ROWS_PER_CLUSTER = 5000, 2**21, 10
+SAMPLE_BYTES_PER_VALUE = 200
+FEWEST_SAMPLE_ROWS = 500
 FIT_ROWS_PER_CLUSTER, FEWEST_FIT_ROWS, FIT_EFFORT = 256, 8192, 0.3
 FINISHING_ITERATIONS, FINISHING_GAIN = 10, 5e-4
 # Noise has no minimum worth finding, so its fits may stop much sooner than others.
@@ -53,7 +55,8 @@ def choose_k(
     ks : iterable of int, such as range(2, 21)
     sample_size : int, optional
         Rows for the silhouette, the gap statistic and stability: by default 5,000, or fewer if they
-        are long, and at least 10 for each cluster. The other measures use every row.
+        are long or memory is limited, and at least 10 for each cluster. The other measures use
+        every row.
     n_references : int, default=5
         Sets of uniform noise for the gap statistic.
     n_seeds : int, default=4
@@ -74,7 +77,11 @@ def choose_k(
         )
     (n, d), wanted = matrix.shape, _checked_ks(ks, matrix.shape[0])
     counts = check_count("n_references", n_references, 2), check_count("n_seeds", n_seeds, 2)
-    size = max(min(SAMPLE_ROWS, SAMPLE_VALUES // d), SAMPLE_ROWS_PER_CLUSTER * wanted[-1])
+    limit, size = as_bytes(memory_limit), min(SAMPLE_ROWS, SAMPLE_VALUES // d)
+    if limit is not None:  # half of it is for the sample, its copies and the noise
+        memory_limit = max(limit // 2, LEAST_LIMIT)
+        size = min(size, max(memory_limit // (SAMPLE_BYTES_PER_VALUE * d), FEWEST_SAMPLE_ROWS))
+    size = max(size, SAMPLE_ROWS_PER_CLUSTER * wanted[-1])
     size = size if sample_size is None else check_count("sample_size", sample_size, wanted[-1] + 1)
     all_ks = np.union1d(1, wanted)
     with (

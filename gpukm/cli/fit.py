@@ -119,8 +119,11 @@ def fit(
     saved = outcome.model._replace(reading=recalled if facts or reading["missing"] else None)
     sizes, seconds = cluster_sizes(outcome.labels, clusters), time.perf_counter() - started
 
-    if files.is_table:
-        size, where = labelling.block_rows(dataset.d, memory), "cpu" if scheduler else device
+    if files.is_table:  # in small blocks, since what the fit freed may not have been given back
+        size, where = (
+            labelling.block_rows(dataset.d, memory and memory // 4),
+            "cpu" if scheduler else device,
+        )
         blocks = labelling.labelled_blocks(dataset, saved, where, size, True, outcome.labels)
     else:
         blocks = labelling.known_blocks(dataset, outcome.labels)

@@ -20,7 +20,8 @@ T = TypeVar("T")
 NO_CLUSTER = -1
 BLOCK_VALUES = 2**23
 # A block, the next one, their widened copies, and the arrays with an entry for each row.
-BYTES_PER_VALUE, BYTES_PER_ROW = 48, 512
+BYTES_PER_VALUE = 48
+BYTES_PER_ROW = 512
 
 
 class FileBlock(NamedTuple):

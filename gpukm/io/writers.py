@@ -65,8 +65,11 @@ def table_writer(draft: Path, dialect: Dialect) -> Iterator[Callable[[Any], None
     def append(batch: Any) -> None:
         nonlocal writer
         if writer is None and dialect.delimiter is None:
+            flat = [
+                own.name for own in batch.schema if not own.type.num_fields
+            ]  # vectors never repeat
             writer = stack.enter_context(
-                require("pyarrow.parquet").ParquetWriter(draft, batch.schema)
+                require("pyarrow.parquet").ParquetWriter(draft, batch.schema, use_dictionary=flat)
             )
         elif writer is None:
             writer = _TextWriter(stack.enter_context(draft.open("wb")), batch.schema.names, dialect)
