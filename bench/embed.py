@@ -1,8 +1,9 @@
-"""Make the real embeddings that the benchmark reads: `python -m bench.embed FOLDER`.
+"""Make the real embeddings that the benchmark reads: `python -m bench.embed --help`.
 
 Needs a network, torch and transformers. The benchmark itself needs none of them.
 """
 
+import argparse
 import ast
 import re
 import sys
@@ -13,8 +14,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
+from PIL import Image
 from safetensors import safe_open
-from transformers import AutoModel, AutoTokenizer
+from scipy.io import wavfile
+from scipy.signal import resample_poly
+from transformers import AutoFeatureExtractor, AutoModel, AutoTokenizer
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCE_COUNT = 60_000
@@ -23,6 +27,12 @@ TOKEN_TABLES = {
     "mbert": ("google-bert/bert-base-multilingual-cased", "word_embeddings.weight"),
     "gpt2": ("openai-community/gpt2", "wte.weight"),
 }
+SPEECH_MODEL = "openai/whisper-tiny"
+SPEECH_WINDOWS = 40  # of 30 seconds and 1,500 frames each
+IMAGE_MODEL = "microsoft/resnet-50"
+IMAGE_SIZE = 1024, 704
+IMAGENET_MEAN = 0.485, 0.456, 0.406
+IMAGENET_STD = 0.229, 0.224, 0.225
 
 
 def docstring_sentences() -> list[str]:
@@ -62,8 +72,7 @@ def embed(sentences: list[str]) -> np.ndarray:
     return vectors
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def write_text(folder: Path) -> None:
     for name, (model, suffix) in TOKEN_TABLES.items():
         with safe_open(hf_hub_download(model, "model.safetensors"), "np") as tensors:
             (key,) = (key for key in tensors.keys() if key.endswith(suffix))  # noqa: SIM118
@@ -75,5 +84,58 @@ def main(folder: Path) -> None:
         np.save(folder / f"{name}.npy", embed(texts))
 
 
+def write_speech(folder: Path, recordings: Path) -> None:
+    """The encoder's frames for the first 20 minutes of the WAV files, joined end to end."""
+    extractor = AutoFeatureExtractor.from_pretrained(SPEECH_MODEL)
+    encoder = AutoModel.from_pretrained(SPEECH_MODEL).encoder
+    paths = [path for path in sorted(recordings.rglob("*.wav")) if "silence" not in path.parts]
+    sound = np.concatenate([
+        resample_poly(samples / 2**15, extractor.sampling_rate, rate)
+        for rate, samples in map(wavfile.read, paths)
+    ])  # fmt: skip
+    frames = []
+    for window in sound[: SPEECH_WINDOWS * extractor.n_samples].reshape(SPEECH_WINDOWS, -1):
+        spectrum = extractor(window, sampling_rate=extractor.sampling_rate, return_tensors="pt")
+        with torch.inference_mode():
+            frames.append(encoder(spectrum.input_features).last_hidden_state[0].numpy())
+    np.save(folder / "speech.npy", np.concatenate(frames))
+
+
+def write_images(folder: Path, photographs: Path) -> None:
+    """Every position of the third stage's feature map, and of the second's in 96 columns."""
+    model = AutoModel.from_pretrained(IMAGE_MODEL)
+    del model.encoder.stages[3]
+    second, third = [], []
+    for path in sorted(photographs.glob("*.jpg")):
+        image = np.asarray(Image.open(path).convert("RGB").resize(IMAGE_SIZE)) / 255
+        batch = torch.from_numpy((image - IMAGENET_MEAN) / IMAGENET_STD).permute(2, 0, 1)[None]
+        with torch.inference_mode():
+            maps = model(batch.float(), output_hidden_states=True).hidden_states
+        second.append(maps[2][0].flatten(1).T.numpy())
+        third.append(maps[3][0].flatten(1).T.numpy())
+    np.save(folder / "resnet.npy", np.ascontiguousarray(np.concatenate(third)))
+    # Principal components of unit length, the way descriptors are stored for vector search.
+    X = np.concatenate(second)
+    X -= X.mean(axis=0)
+    X = X @ np.linalg.eigh(X.T @ X)[1][:, :-97:-1]
+    np.save(folder / "descriptors.npy", X / np.linalg.norm(X, axis=1, keepdims=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.embed", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--text", action="store_true", help="token tables, sentences and names")
+    parser.add_argument("--speech", type=Path, help="a folder with 20 minutes of 16-bit WAV files")
+    parser.add_argument("--photographs", type=Path, help="a folder of about a dozen JPEG files")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    if options.speech:
+        write_speech(options.folder, options.speech)
+    if options.photographs:
+        write_images(options.folder, options.photographs)
+    if options.text:
+        write_text(options.folder)
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()
