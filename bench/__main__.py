@@ -2,19 +2,24 @@
 
 import argparse
 import os
+import time
 from importlib import import_module
 from pathlib import Path
 
-from bench.results_file import as_record, as_row, save
+from bench.measure import Case
+from bench.results_file import as_record, as_row, load, save
 
 CPU_SETS = [
-    "same_work",
+    "default_fit",
+    "effort",
     "same_result",
+    "same_work",
     "small",
     "color",
     "color_size",
     "scale",
     "codebooks",
+    "recall",
     "judging",
     "one_column",
     "other_centers",
@@ -27,12 +32,40 @@ CPU_SETS = [
 GPU_SETS = ["gpu", "gpu_others", "plans"]
 
 
+def run_set(name: str, options: argparse.Namespace, deadline: float) -> None:
+    """A set yields lines, or cases of lines. Only cases can be skipped, and so resumed."""
+    module, records = import_module(f"bench.{name}"), []
+    if options.resume and (options.output / f"{name}.json").exists():
+        records = [record for record in load(name, options.output) if "case" in record]
+    finished = {record["case"] for record in records}
+    for item in module.run(options):
+        is_case = isinstance(item, Case)
+        if is_case and item.name in finished:
+            continue
+        if is_case and time.monotonic() > deadline:
+            print(f"{name} stopped before {item.name!r}; --resume goes on from there")
+            return
+        first = len(records)
+        for line in item.lines() if is_case else [item]:
+            records.append(as_record(line))
+            print(as_row(records[-1]), flush=True)
+            save(name, records, options.output)
+        if is_case:
+            records[first:] = [record | {"case": item.name} for record in records[first:]]
+            if hasattr(module, "order"):
+                records.sort(key=module.order)
+            save(name, records, options.output)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument("sets", nargs="*", help=f"any of {CPU_SETS} (the default) or {GPU_SETS}")
     parser.add_argument("--embeddings", type=Path, help="the folder that bench.embed wrote")
     parser.add_argument("--public", type=Path, help="a folder with the public small sets")
     parser.add_argument("--output", type=Path, default=Path("bench/results"))
+    parser.add_argument("--baseline", type=Path, help="a checkout of gpukm to compare fits with")
+    parser.add_argument("--resume", action="store_true", help="keep the cases already finished")
+    parser.add_argument("--minutes", type=float, default=1e9, help="start no CPU case after this")
     parser.add_argument("--peer", help="for the gpu set: the only peer to run")
     parser.add_argument(
         "--seconds", type=float, default=400, help="when a GPU set stops starting cases"
@@ -41,14 +74,11 @@ def main() -> None:
     if unknown := set(options.sets) - {*GPU_SETS, *CPU_SETS}:
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
     options.output.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + 60 * options.minutes
     for name in options.sets or CPU_SETS:
         if name in CPU_SETS:
             os.environ["GPUKM_DEVICE"] = "cpu"
-        records = []
-        for line in import_module(f"bench.{name}").run(options):
-            records.append(as_record(line))
-            print(as_row(records[-1]), flush=True)
-            save(name, records, options.output)
+        run_set(name, options, deadline)
         os.environ.pop("GPUKM_DEVICE", None)
 
 

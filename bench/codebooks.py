@@ -1,137 +1,86 @@
-"""Batched fits, an IVFPQ index's recall, and balanced clusters."""
+"""Product-quantizer codebooks at several sizes, and balanced clusters."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-from sklearn import cluster
 
 import gpukm
 from bench import data
-from bench.measure import Line, change, inertia, timed
+from bench.measure import Case, Line, change, inertia, timed
+from bench.seeded import SEEDS, median_line, over_seeds
 
-PARTS, LISTS, PROBES = 48, 256, (1, 4, 16, 64)
+# The data, its rows, and the parts that each row is cut into.
+SIZES = [
+    ("speech", 50_000, 48), ("speech", 10_000, 48), ("descriptors", 65_536, 24),
+    ("descriptors", 20_000, 12), ("resnet", 30_000, 64), ("resnet", 30_000, 16),
+]  # fmt: skip
+SCORED_ROWS = 2000
 
 
-def as_problems(X: np.ndarray) -> np.ndarray:
-    return X.reshape(len(X), PARTS, -1).swapaxes(0, 1)
+def as_problems(X: np.ndarray, parts: int) -> np.ndarray:
+    return X.reshape(len(X), parts, -1).swapaxes(0, 1)
 
 
-def product_quantizer(X: np.ndarray) -> Line:
+def our_codebooks(X: np.ndarray, parts: int, seed: int) -> np.ndarray:
+    return gpukm.batched_kmeans(as_problems(X, parts), 256, random_state=seed).cluster_centers
+
+
+def faiss_codebooks(X: np.ndarray, parts: int, seed: int) -> np.ndarray:
     import faiss
 
-    def train() -> np.ndarray:
-        quantizer = faiss.ProductQuantizer(X.shape[1], PARTS, 8)
-        quantizer.train(X)
-        return faiss.vector_to_array(quantizer.centroids).reshape(PARTS, 256, -1)
-
-    problems = as_problems(X)
-    ours = timed(lambda: gpukm.batched_kmeans(problems, 256, random_state=0)[0], 8)
-    runs = ours, timed(train, 8)
-    errors = [sum(map(inertia, problems, centers)) for centers, _ in runs]
-    work = f"{PARTS} problems of {len(X):,} x 8, k = 256"
-    return Line(
-        work, "faiss ProductQuantizer", runs[0][1], runs[1][1], note=f"error {change(*errors)}"
-    )
+    quantizer = faiss.ProductQuantizer(X.shape[1], parts, 8)
+    quantizer.cp.seed = seed
+    quantizer.train(X)
+    return faiss.vector_to_array(quantizer.centroids).reshape(parts, 256, -1)
 
 
-def scalar_codebooks(weights: np.ndarray) -> Line:
-    problems = weights.ravel()[: 10_000 * 512].reshape(10_000, 512, 1)
-    runs = (
-        timed(lambda: gpukm.batched_kmeans(problems, 16, random_state=0)[0]),
-        timed(
-            lambda: [cluster.KMeans(16, random_state=0).fit(X).cluster_centers_ for X in problems]
-        ),
-    )
-    note = f"inertia {change(*(sum(map(inertia, problems, centers)) for centers, _ in runs))}"
-    return Line(
-        "10,000 problems of 512 x 1, k = 16",
-        "a loop over scikit-learn",
-        runs[0][1],
-        runs[1][1],
-        note=note,
-    )
+def product_quantizer(options: Namespace, name: str, n: int, parts: int) -> Iterator[Line]:
+    rows, rng = data.embeddings(options.embeddings, name), np.random.default_rng(1)
+    X = rows.X[rng.permutation(len(rows.X))[:n]]
+    ours, our_times = over_seeds(partial(our_codebooks, X, parts), SEEDS)
+    theirs, their_times = over_seeds(partial(faiss_codebooks, X, parts), SEEDS)
+
+    def error_change(scored: np.ndarray) -> str:
+        problems = as_problems(rng.permutation(scored)[:SCORED_ROWS], parts)
+        return change(
+            *(sum(sum(map(inertia, problems, books)) for books in own) for own in (ours, theirs))
+        )
+
+    work = f"{rows.name}, {parts} codebooks of {len(X):,} x {X.shape[1] // parts}, k = 256"
+    note = f"error {error_change(X)}; held out {error_change(rows.held_out)}"
+    yield median_line(work, "faiss ProductQuantizer", our_times, their_times, note)
 
 
-def recall(embeddings: data.Data) -> Line:
-    import faiss
-
-    X, queries, d = embeddings.X, embeddings.held_out, embeddings.X.shape[1]
-    truth = faiss.knn(queries, X, 10)[1]
-
-    def train(is_ours: bool, seed: int) -> faiss.Index:
-        index = faiss.index_factory(d, f"IVF{LISTS},PQ{PARTS}np")
-        index.cp.seed = index.pq.cp.seed = seed
-        if not is_ours:
-            index.train(X)
-            return index
-        coarse = gpukm.KMeans(LISTS, random_state=seed).fit(X)
-        residuals = as_problems(X - coarse.cluster_centers_[coarse.labels_])
-        codebooks = gpukm.batched_kmeans(residuals, 256, random_state=seed).cluster_centers
-        index.quantizer.add(coarse.cluster_centers_)
-        faiss.copy_array_to_vector(codebooks.ravel(), index.pq.centroids)
-        index.is_trained = True
-        return index
-
-    def trial(is_ours: bool, seed: int) -> list[float]:
-        index, seconds = timed(lambda: train(is_ours, seed), 1e-9)
-        index.add(X)
-        found = [
-            index.search(queries, 10, params=faiss.SearchParametersIVF(nprobe=n))[1] for n in PROBES
-        ]
-        return [seconds, *((own[:, :, None] == truth[:, None]).any(1).mean() for own in found)]
-
-    ours, theirs = (
-        np.mean([trial(own, seed) for seed in range(3)], axis=0) for own in (True, False)
-    )
-    recalls = (
-        f"{a:.3f} against {b:.3f} with {n}"
-        for n, a, b in zip(PROBES, ours[1:], theirs[1:], strict=True)
-    )
-    work, note = (
-        f"IVFPQ, {PARTS} bytes: {embeddings.work(LISTS)}",
-        f"recall@10 {', '.join(recalls)} probes",
-    )
-    return Line(work, "faiss's training", ours[0], theirs[0], note=note)
-
-
-def balanced(name: str, X: np.ndarray) -> Line:
-    from k_means_constrained import KMeansConstrained
+def balanced(load: Callable[[], data.Data], n: int, k: int, is_compared: bool) -> Iterator[Line]:
+    rows, cap = load(), n * 11 // (10 * k)
+    X = np.random.default_rng(1).permutation(rows.X)[:n]
 
     def cost(model: gpukm.KMeans) -> float:
-        assert np.bincount(model.labels_).max() <= 220
+        assert np.bincount(model.labels_).max() <= cap
         return np.square(X - model.cluster_centers_[model.labels_], dtype=np.float64).sum()
 
-    runs = (
-        timed(lambda: gpukm.KMeans(100, max_cluster_size=220, random_state=0).fit(X)),
-        timed(
-            lambda: KMeansConstrained(100, size_max=220, n_init=1, random_state=0).fit(
-                X.astype(float)
-            )
-        ),
+    work = f"cap of 1.1 n / k: {data.Data(rows.name, X).work(k)}"
+    ours, times = over_seeds(
+        lambda seed: gpukm.KMeans(k, max_cluster_size=cap, random_state=seed).fit(X), SEEDS
     )
-    work, note = (
-        f"cap of 220: {data.Data(name, X).work(100)}",
-        f"inertia {change(*(cost(m) for m, _ in runs))}",
-    )
-    return Line(work, "k-means-constrained, n_init=1", runs[0][1], runs[1][1], note=note)
+    if not is_compared:
+        yield median_line(work, "", times, [], "")
+        return
+    from k_means_constrained import KMeansConstrained
+
+    rival = KMeansConstrained(k, size_max=cap, n_init=1, random_state=0)
+    seconds = timed(lambda: rival.fit(X.astype(float)), 0.5)[1]
+    note = f"inertia {change(np.mean(list(map(cost, ours))), cost(rival))}"
+    yield median_line(work, "k-means-constrained, n_init=1", times, [seconds], note)
 
 
-def run(options: Namespace) -> Iterator[Line]:
-    sentences, tokens = (data.embeddings(options.embeddings, name) for name in data.EMBEDDINGS)
-    rng = np.random.default_rng(1)
-    if find_spec("faiss"):
-        yield product_quantizer(tokens.X[rng.permutation(len(tokens.X))[:65_536], -384:].copy())
-        yield recall(sentences)
-    yield scalar_codebooks(tokens.X)
-    table = data.table()
-    if find_spec("k_means_constrained"):
-        yield balanced(sentences.name, rng.permutation(sentences.X)[:20_000])
-        yield balanced(table.name, table.X[:20_000])
-    for n in (10**5, 10**6):
-        model = gpukm.KMeans(100, max_cluster_size=n * 11 // 1000, random_state=0)
-        seconds = timed(lambda model=model, n=n: model.fit(table.X[:n]))[1]
-        yield Line(
-            f"cap of 1.1 n / k: {data.Data(table.name, table.X[:n]).work(100)}", "", seconds, np.nan
-        )
+def run(options: Namespace) -> Iterator[Case]:
+    for size in SIZES if find_spec("faiss") else ():
+        yield Case(f"codebooks {size}", partial(product_quantizer, options, *size))
+    speech = partial(data.embeddings, options.embeddings, "speech")
+    is_compared = find_spec("k_means_constrained") is not None
+    yield Case("balanced speech", partial(balanced, speech, 5000, 50, is_compared))
+    yield Case("balanced table", partial(balanced, data.table, 200_000, 100, False))

@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-EMBEDDINGS = {"sentences": (60_000, 384), "mbert": (119_547, 768)}
+EMBEDDINGS = {
+    "sentences": (60_000, 384),
+    "mbert": (119_547, 768),
+    "speech": (60_000, 384),
+    "resnet": (33_792, 1024),
+    "descriptors": (135_168, 96),
+}
 HELD_OUT_SHARE = 0.05
 
 
@@ -34,9 +40,21 @@ def embeddings(folder: Path | None, name: str) -> Data:
     if folder:
         X = np.load(folder / f"{name}.npy")
     else:
-        name, X = "generated", like_embeddings(*EMBEDDINGS[name])
+        name, X = f"generated like {name}", like_embeddings(*EMBEDDINGS[name])
+    return with_held_out(name, X)
+
+
+def with_held_out(name: str, X: np.ndarray) -> Data:
     is_held = np.random.default_rng(0).random(len(X)) < HELD_OUT_SHARE
     return Data(name, X[~is_held], X[is_held])
+
+
+def patches() -> Data:
+    from skimage import data, util
+
+    images = data.astronaut(), data.chelsea(), data.coffee(), data.rocket()
+    windows = [util.view_as_windows(image, (6, 6, 3), 3).reshape(-1, 108) for image in images]
+    return with_held_out("patches", np.concatenate(windows).astype(np.float32))
 
 
 def pixels() -> Data:

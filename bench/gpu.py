@@ -13,7 +13,7 @@ import numpy as np
 import gpukm
 from bench import data
 from bench.measure import Line, nearest, timed
-from bench.same_result import time_to_reach
+from bench.trials import time_to_reach
 
 ITERATIONS = 25
 PEERS = ("flashlib", "flash_kmeans", "cuml", "e_means")
@@ -130,7 +130,7 @@ class Card:
             return their_seconds, self.inertia(X, centers)
 
         try:
-            theirs, outcome = time_to_reach(target, (1, 3, 8), trial)
+            theirs, outcome, _ = time_to_reach(target, (1, 3, 8), trial)
         except Exception as error:
             theirs, outcome = np.nan, f"failed: {error!r:.120}"
         yield Line(f"default: {work}", "e-means", seconds, theirs, note=f"{note}; {outcome}")

@@ -3,26 +3,32 @@
 import itertools
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from sklearn import cluster, metrics
 
 import gpukm
 from bench import data
-from bench.measure import Line, change, peak_megabytes, timed
+from bench.measure import Case, Line, change, peak_megabytes, timed
+from bench.seeded import SEEDS, median_line, over_seeds
 
-KS, SAMPLE, REFERENCES, SEEDS = range(2, 21), 5000, 5, 4
+KS = range(2, 21)
+SAMPLE = 5000
+REFERENCES = 5
+REPEATS = 4
 
 
-def silhouette(X: np.ndarray) -> Line:
-    labels = gpukm.KMeans(50, random_state=0).fit_predict(X)
-    ours, seconds = timed(lambda: gpukm.metrics.silhouette_score(X, labels))
-    theirs, their_seconds = timed(lambda: metrics.silhouette_score(X, labels))
-    peak = peak_megabytes(lambda: gpukm.metrics.silhouette_score(X, labels))
-    note = f"{peak:.0f} MB; the scores differ by {abs(ours - theirs):.0e}"
-    return Line(
-        f"silhouette: {len(X):,} x {X.shape[1]}", "scikit-learn", seconds, their_seconds, note=note
-    )
+def silhouette(folder: Path | None) -> Iterator[Line]:
+    X = data.embeddings(folder, "descriptors").X[::4][:30_000].copy()
+    labels = [gpukm.KMeans(50, random_state=seed).fit_predict(X) for seed in SEEDS]
+    ours, times = over_seeds(partial(gpukm.metrics.silhouette_score, X), labels)
+    theirs, seconds = timed(lambda: metrics.silhouette_score(X, labels[0]), 0.5)
+    peak = peak_megabytes(lambda: gpukm.metrics.silhouette_score(X, labels[0]))
+    note = f"{peak:.0f} MB; the scores differ by {abs(ours[0] - theirs):.0e}"
+    work = f"silhouette: descriptors, {len(X):,} x {X.shape[1]}"
+    yield median_line(work, "scikit-learn", times, [seconds], note)
 
 
 def scikit_learn_loop(X: np.ndarray) -> list[list[float]]:
@@ -32,7 +38,7 @@ def scikit_learn_loop(X: np.ndarray) -> list[list[float]]:
     noise = rng.uniform(sample.min(axis=0), sample.max(axis=0), (REFERENCES, *sample.shape))
     for k in KS:
         model = cluster.KMeans(k, random_state=0).fit(X)
-        repeats = [cluster.KMeans(k, random_state=seed).fit(sample) for seed in range(SEEDS)]
+        repeats = [cluster.KMeans(k, random_state=seed).fit(sample) for seed in range(REPEATS)]
         references = [cluster.KMeans(k, random_state=0).fit(own) for own in noise.astype(X.dtype)]
         pairs = itertools.combinations([repeat.labels_ for repeat in repeats], 2)
         lines.append([
@@ -46,33 +52,28 @@ def scikit_learn_loop(X: np.ndarray) -> list[list[float]]:
     return lines
 
 
-def verdicts(name: str, X: np.ndarray, ks: range, truth: int) -> Line:
-    runs = [
-        timed(lambda seed=seed: gpukm.choose_k(X, ks, random_state=seed), 1e-9) for seed in range(5)
-    ]
-    right = sum(choice.best_k == truth for choice, _ in runs)
-    note = f"{f'k = {truth}' if truth > 1 else 'no structure'} on {right} of 5 seeds"
-    return Line(
-        f"choose_k: {name}, k = {ks[0]} to {ks[-1]}", "", min(s for _, s in runs), np.nan, note=note
-    )
+def choosing() -> Iterator[Line]:
+    X = data.table().X[:100_000]
+    choices, times = over_seeds(lambda seed: gpukm.choose_k(X, KS, random_state=seed), SEEDS)
+    lines, seconds = timed(lambda: scikit_learn_loop(X), 0.5)
+    ours = np.mean([choice.table["inertia"].sum() for choice in choices])
+    note = f"summed inertia {change(ours, np.sum(lines, axis=0)[0])}"
+    work = f"choose_k: generated table, {len(X):,} x {X.shape[1]}, k = {KS[0]} to {KS[-1]}"
+    yield median_line(work, "a scikit-learn loop", times, [seconds], note)
 
 
-def run(options: Namespace) -> Iterator[Line]:
-    yield silhouette(data.embeddings(options.embeddings, "sentences").X[:50_000, :128].copy())
-    X = data.table().X[:300_000]
-    choice, seconds = timed(lambda: gpukm.choose_k(X, KS, random_state=0), 8)
-    lines, their_seconds = timed(lambda: scikit_learn_loop(X))
-    note = f"summed inertia {change(choice.table['inertia'].sum(), np.sum(lines, axis=0)[0])}"
-    yield Line(
-        "choose_k: generated table, 300,000 x 20, k = 2 to 20",
-        "a scikit-learn loop",
-        seconds,
-        their_seconds,
-        note=note,
-    )
-    for name, truth in {"s1": 15, "a1": 20, "unbalance": 8}.items() if options.public else ():
-        yield verdicts(name, np.loadtxt(options.public / f"{name}.data.gz"), range(2, 26), truth)
-    for d in (2, 20):
-        yield verdicts(
-            f"uniform noise, 5,000 x {d}", np.random.default_rng(d).random((5000, d)), KS, 1
-        )
+def verdicts(name: str, X: np.ndarray, ks: range, truth: int) -> Iterator[Line]:
+    choices, times = over_seeds(lambda seed: gpukm.choose_k(X, ks, random_state=seed), SEEDS)
+    right = sum(choice.best_k == truth for choice in choices)
+    note = f"{f'k = {truth}' if truth > 1 else 'no structure'} on {right} of {len(SEEDS)} seeds"
+    yield median_line(f"choose_k: {name}, k = {ks[0]} to {ks[-1]}", "", times, [], note)
+
+
+def run(options: Namespace) -> Iterator[Case]:
+    yield Case("silhouette", partial(silhouette, options.embeddings))
+    yield Case("choose_k", choosing)
+    for name, truth in {"s1": 15, "unbalance": 8}.items() if options.public else ():
+        X = np.loadtxt(options.public / f"{name}.data.gz")
+        yield Case(name, partial(verdicts, name, X, range(2, 26), truth))
+    noise = np.random.default_rng(2).random((5000, 2))
+    yield Case("noise", partial(verdicts, "uniform noise, 5,000 x 2", noise, KS, 1))

@@ -2,7 +2,7 @@
 
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,13 @@ class Line(NamedTuple):
     theirs: float
     unit: str = "s"
     note: str = ""
+
+
+class Case(NamedTuple):
+    """Lines that are measured together. A resumed run skips the cases that it has finished."""
+
+    name: str
+    lines: Callable[[], Iterable[Line]]
 
 
 def timed(call: Callable[[], Any], enough: float = 4.0) -> tuple[Any, float]:
@@ -55,15 +62,17 @@ def inertia(X: Any, centers: np.ndarray) -> float:
     return float(nearest(X, centers)[1].sum())
 
 
-def checked_inertia(X: Any, model: Any) -> float:
-    """The inertia of a gpukm model, once its labels and its own figure have been confirmed."""
-    labels, distances = nearest(X, model.cluster_centers_)
-    differ = np.flatnonzero(labels != model.labels_)  # the scorer's own rounding may split a tie
-    rows = X[differ].toarray() if hasattr(X, "toarray") else X[differ]
-    gaps = rows - model.cluster_centers_[model.labels_[differ]].astype(np.float64)
-    np.testing.assert_allclose(np.square(gaps).sum(axis=1), distances[differ], rtol=1e-9)
-    np.testing.assert_allclose(model.inertia_, distances.sum(), rtol=1e-9)
-    return float(distances.sum())
+def labelled_inertia(X: Any, centers: np.ndarray, labels: np.ndarray, rtol: float = 1e-9) -> float:
+    """The inertia of these labels, once a sample of them has proved nearest to within `rtol`."""
+    if hasattr(X, "toarray"):
+        return inertia(X, centers)
+    centers, errors = np.asarray(centers, np.float64), np.empty(len(X))
+    for start in range(0, len(X), 1024):
+        gaps = X[start : start + 1024] - centers[labels[start : start + 1024]]
+        errors[start : start + 1024] = np.einsum("ij,ij->i", gaps, gaps)
+    sample = slice(None, None, max(1, len(X) // 1000))
+    np.testing.assert_allclose(errors[sample].sum(), inertia(X[sample], centers), rtol=rtol)
+    return float(errors.sum())
 
 
 def change(ours: float, theirs: float) -> str:

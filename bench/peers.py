@@ -1,59 +1,64 @@
-"""Other libraries' fits on the CPU. Each labels every row, as gpukm does, and returns centres."""
+"""Other libraries' fits on the CPU. Each labels every row, as gpukm does."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from sklearn import cluster
 
-
-def scikit_learn(X: np.ndarray, k: int) -> np.ndarray:
-    return cluster.KMeans(k, random_state=0).fit(X).cluster_centers_
-
-
-def scikit_learn_mini_batch(X: np.ndarray, k: int) -> np.ndarray:
-    return cluster.MiniBatchKMeans(k, random_state=0).fit(X).cluster_centers_
+Fitted = tuple[np.ndarray, np.ndarray]  # centres, labels
+Fit = Callable[[Any, int, int], Fitted]  # of rows, k and a seed
 
 
-def intelex(X: np.ndarray, k: int) -> np.ndarray:
+def fitted(model: Any, X: Any) -> Fitted:
+    model.fit(X)
+    return model.cluster_centers_, model.labels_
+
+
+def scikit_learn(X: Any, k: int, seed: int) -> Fitted:
+    return fitted(cluster.KMeans(k, random_state=seed), X)
+
+
+def scikit_learn_mini_batch(X: np.ndarray, k: int, seed: int) -> Fitted:
+    return fitted(cluster.MiniBatchKMeans(k, random_state=seed), X)
+
+
+def intelex(X: np.ndarray, k: int, seed: int) -> Fitted:
     from sklearnex.cluster import KMeans
 
-    return KMeans(k, random_state=0).fit(X).cluster_centers_
+    return fitted(KMeans(k, random_state=seed), X)
 
 
-def faiss_kmeans(X: np.ndarray, k: int) -> np.ndarray:
+def faiss_kmeans(X: np.ndarray, k: int, seed: int) -> Fitted:
     import faiss
 
-    model = faiss.Kmeans(X.shape[1], k, niter=25, max_points_per_centroid=len(X))
+    model = faiss.Kmeans(X.shape[1], k, niter=25, max_points_per_centroid=len(X), seed=seed)
     model.train(X)
-    model.assign(X)
-    return model.centroids
+    return model.centroids, model.assign(X)[1]
 
 
-def super_kmeans(X: np.ndarray, k: int) -> np.ndarray:
+def super_kmeans(X: np.ndarray, k: int, seed: int) -> Fitted:
     from superkmeans import SuperKMeans
 
-    model = SuperKMeans(k, X.shape[1])
+    model = SuperKMeans(k, X.shape[1], seed=seed)
     centers = model.train(X)
-    model.assign(X, centers)
-    return centers
+    return centers, model.assign(X, centers)
 
 
-def e_means(X: np.ndarray, k: int, epochs: float) -> np.ndarray:
+def e_means(X: np.ndarray, k: int, seed: int, epochs: float) -> Fitted:
     from faiss.contrib.e_means import NumpyEmeans
 
-    model = NumpyEmeans(X.shape[1], k, nepochs=epochs)
+    model = NumpyEmeans(X.shape[1], k, nepochs=epochs, seed=seed)
     centers = model.train(X)[0]
-    model.assign(X)
-    return centers
+    return centers, model.assign(X)[1]
 
 
-def installed() -> dict[str, Callable[[np.ndarray, int], np.ndarray]]:
-    peers = [
-        ("sklearn", "scikit-learn", scikit_learn),
+def installed() -> dict[str, Fit]:
+    peers: list[tuple[str, str, Fit]] = [
+        ("faiss", "faiss Kmeans", faiss_kmeans),
         ("sklearn", "scikit-learn MiniBatchKMeans", scikit_learn_mini_batch),
         ("sklearnex", "scikit-learn-intelex", intelex),
-        ("faiss", "faiss Kmeans", faiss_kmeans),
-        ("superkmeans", "SuperKMeans", super_kmeans),
+        ("sklearn", "scikit-learn", scikit_learn),
     ]
     return {name: fit for module, name, fit in peers if find_spec(module)}

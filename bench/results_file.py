@@ -44,21 +44,29 @@ def as_record(line: Line) -> dict[str, Any]:
     return line._asdict() | ({"theirs": None} if math.isnan(line.theirs) else {})
 
 
-def as_row(record: dict[str, Any]) -> str:
-    def amount(value: float) -> str:
-        return f"{value:{',.0f' if value >= 100 else '.3g'}} {line.unit}"
+def amount(value: float, unit: str) -> str:
+    return f"{value:{',.0f' if value >= 100 else '.3g'}} {unit}"
 
-    line = Line(**record)
-    cells = [line.work, line.against, amount(line.ours), "", "", line.note]
+
+def ratio(ours: float, theirs: float) -> str:
+    return f"{theirs / ours:.{1 if theirs >= ours else 2}f}x"
+
+
+def as_row(record: dict[str, Any]) -> str:
+    line = Line(**{key: value for key, value in record.items() if key != "case"})
+    cells = [line.work, line.against, amount(line.ours, line.unit), "", "", line.note]
     if line.theirs is not None:
-        ratio = line.theirs / line.ours
-        cells[3:5] = amount(line.theirs), f"{ratio:.{1 if ratio >= 1 else 2}f}x"
+        cells[3:5] = amount(line.theirs, line.unit), ratio(line.ours, line.theirs)
     return f"| {' | '.join(cells)} |"
 
 
 def as_table(records: list[dict[str, Any]]) -> str:
     header = ["| Work | Against | gpukm | Theirs | Ratio | Notes |", "|---|---|--:|--:|--:|---|"]
     return "\n".join([*header, *map(as_row, records), ""])
+
+
+def load(name: str, folder: Path) -> list[dict[str, Any]]:
+    return json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))["lines"]
 
 
 def save(name: str, records: list[dict[str, Any]], folder: Path) -> None:

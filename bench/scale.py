@@ -1,11 +1,13 @@
-"""Streaming and Dask on the CPU. It writes 10 GB to the temporary folder and needs 16 GB of RAM."""
+"""Streaming and Dask on the CPU. It writes 1.5 GB to the temporary folder."""
 
 import json
+import math
 import sys
 import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,9 +16,12 @@ import psutil
 
 import gpukm
 from bench import data
-from bench.measure import Line, change, timed
+from bench.measure import Case, Line, change, timed
 
-SHARDS, SHARD_ROWS, CLUSTERS = 100, 130_000, 256
+SHARDS = 20
+SHARD_ROWS = 100_000
+CLUSTERS = 256
+LIMIT = "400MB"
 
 
 def write_shards(folder: Path, base: np.ndarray) -> list[Path]:
@@ -48,41 +53,21 @@ def streaming(base: np.ndarray) -> Iterator[Line]:
     with tempfile.TemporaryDirectory() as folder:
         paths = write_shards(Path(folder), base)
         work = f"{SHARDS * SHARD_ROWS:,} x {base.shape[1]} float16, k = {CLUSTERS}"
-        (streamed, peak), (tenth, tenth_peak) = (
-            fit_command(paths, "1GB"),
-            fit_command(paths[::10], "1GB"),
-        )
-        yield Line(
-            f"memory: {work}",
-            "1.25 x the 1 GB limit",
-            peak,
-            1250,
-            "MB",
-            f"a tenth of the rows: {tenth_peak:.0f} MB",
-        )
-        yield Line(
-            f"fit: {work}", "11 x a tenth of the rows", streamed["seconds"], 11 * tenth["seconds"]
-        )
+        streamed, peak = fit_command(paths, LIMIT)
+        quarter, quarter_peak = fit_command(paths[::4], LIMIT)
+        note = f"the process, with a limit of {LIMIT}; a quarter of the rows: {quarter_peak:.0f} MB"
+        yield Line(f"memory: {work}", "", peak, math.nan, "MB", note)
         resident = fit_command(paths, "16GB")[0]
         assert (streamed["placement"], resident["placement"]) == ("streamed", "resident")
-        note = f"inertia {change(streamed['inertia'], resident['inertia'])}"
-        yield Line(
-            f"fit: {work}", "a resident fit", streamed["seconds"], resident["seconds"], note=note
+        gap = change(streamed["inertia"], resident["inertia"])
+        note = (
+            f"resident: {resident['seconds']:.3g} s; inertia {gap} against resident; "
+            f"a quarter of the rows, {quarter['placement']}: {quarter['seconds']:.3g} s"
         )
-
-        dataset = gpukm.open_dataset(paths[:10])
-        X, centers = dataset.load(), np.load(Path(folder, "_out/centers.npy"))
-        models = (
-            gpukm.KMeans.from_centers(centers, device="cpu", memory_limit=m) for m in ("1GB", None)
-        )
-        times = [
-            timed(lambda m=m, rows=rows: m.predict(rows))[1]
-            for m, rows in zip(models, (dataset, X), strict=True)
-        ]
-        yield Line(f"a streamed pass over {len(X):,} of those rows", "a resident pass", *times)
+        yield Line(f"streamed fit: {work}", "", streamed["seconds"], math.nan, note=note)
 
 
-def workers(base: np.ndarray) -> Line:
+def workers(base: np.ndarray) -> Iterator[Line]:
     import dask.array
     from distributed import Client, LocalCluster
 
@@ -96,20 +81,17 @@ def workers(base: np.ndarray) -> Line:
             array = dask.array.concatenate(
                 [dask.array.from_delayed(f, p.shape, p.dtype) for f, p in placed]
             )
-            model = gpukm.KMeans(1024, random_state=0, device="cpu")
+            model = gpukm.KMeans(CLUSTERS, random_state=0, device="cpu")
             gpukm.KMeans(8, max_iter=1, device="cpu").fit(array)  # the workers' imports
-            times.append(timed(lambda model=model, array=array: model.fit(array))[1])
-    note = f"inertia {change(model.inertia_, model.fit(X).inertia_)} against a resident fit"
-    return Line(
-        f"two one-thread Dask workers: {data.Data('embeddings', X).work(1024)}",
-        "one worker",
-        *times,
-        note=note,
-    )
+            times.append(timed(lambda model=model, array=array: model.fit(array), 1e-9)[1])
+    gap = change(model.inertia_, model.fit(X).inertia_)
+    note = f"one worker: {times[1]:.3g} s; inertia {gap} against resident"
+    work = f"two one-thread Dask workers: {data.Data('embeddings', X).work(CLUSTERS)}"
+    yield Line(work, "", times[0], math.nan, note=note)
 
 
-def run(options: Namespace) -> Iterator[Line]:
+def run(options: Namespace) -> Iterator[Case]:
     base = data.embeddings(options.embeddings, "sentences").X
-    yield from streaming(base)
+    yield Case("streaming", partial(streaming, base))
     if find_spec("distributed"):  # last, since it limits the threads of later child processes
-        yield workers(base)
+        yield Case("Dask", partial(workers, base))

@@ -15,7 +15,11 @@ def over_seeds(call: Callable[[Any], Any], inputs: Sequence[Any]) -> tuple[list[
     return list(results), list(times)
 
 
+def spread(times: list[float]) -> str:
+    return f"{min(times):.3g} to {max(times):.3g} s" if len(times) > 1 else "one run"
+
+
 def median_line(work: str, against: str, ours: list[float], theirs: list[float], note: str) -> Line:
-    ranges = [f"{min(times):.3g} to {max(times):.3g} s" for times in (ours, theirs) if times]
-    note = f"{' against '.join(ranges)}; {note}"
+    ranges = " against ".join(spread(times) for times in (ours, theirs) if times)
+    note = f"{ranges}; {note}" if note else ranges
     return Line(work, against, median(ours), median(theirs or [float("nan")]), note=note)

@@ -20,25 +20,23 @@ from sklearn import cluster, datasets, metrics, neighbors
 
 import gpukm
 from bench import data
-from bench.measure import Line, change, timed
+from bench.measure import Case, Line, change, timed
 
 Call = Callable[[], Any]
 
 FITS = [
-    (100, 4, 3), (1000, 2, 8), (2000, 64, 10), (10**4, 1, 2), (10**4, 20, 100), (5000, 4096, 16),
-    (10**5, 8, 2), (10**5, 128, 32), (10**6, 1, 16), (10**6, 16, 8), (10**7, 2, 4),
+    (100, 4, 3), (1000, 2, 8), (2000, 64, 10), (10**4, 1, 2), (10**4, 20, 100), (3000, 768, 5),
+    (5000, 4096, 16), (10**5, 8, 2), (10**5, 128, 32), (10**6, 1, 16), (10**6, 16, 8),
 ]  # fmt: skip
 QUERIES = [
     (1, 8, 8), (1, 128, 256), (1, 768, 1024), (1, 64, 65_536), (100, 16, 10), (100, 768, 4096),
     (10**4, 4096, 16), (10**4, 32, 65_536), (10**5, 128, 256), (10**6, 20, 10), (10**7, 1, 2),
-    (10**7, 3, 64),
+    (10**6, 3, 64),
 ]  # fmt: skip
 KINDS: dict[str, Callable[[np.ndarray], Any]] = {
     "float64": lambda X: X.astype(np.float64),
     "float16": lambda X: X.astype(np.float16),
     "uint8": lambda X: (X * 200 + 128).clip(0, 255).astype(np.uint8),
-    "int64": lambda X: (X * 1000).astype(np.int64),
-    "column-major": np.asfortranarray,
     "a frame": pd.DataFrame,
     "sparse": lambda X: sparse.csr_array(X * (X > 0.2)),
 }
@@ -61,10 +59,10 @@ def rows(n: int, d: int) -> np.ndarray:
 
 
 def seconds(call: Call) -> float:
-    sleep(0.15)  # the threads of the call before spin for a while
-    time = timed(call, 0.5)[1]
+    sleep(0.1)  # the threads of the call before spin for a while
+    time = timed(call, 0.2)[1]
     count = int(0.02 / time)
-    return min(timeit.repeat(call, number=count, repeat=5)) / count if count > 2 else time
+    return min(timeit.repeat(call, number=count, repeat=3)) / count if count > 2 else time
 
 
 def race(work: str, ours: Call, peers: dict[str, Call], note: str = "") -> Line:
@@ -79,18 +77,17 @@ def fit(work: str, X: Any, kind: str, k: int, **settings: Any) -> Line:
     return line._replace(note=f"inertia {change(ours.inertia_, exact)}")
 
 
-def fits() -> Iterator[Line]:
-    for n, d, k in FITS:
-        X, shape = rows(n, d), f"{n:,} x {d:,}, k = {k:,}"
-        yield fit(f"KMeans.fit: {shape}", X, "KMeans", k)
-        yield fit(f"20 Lloyd iterations: {shape}", X, "KMeans", k, init=X[:k], max_iter=20, tol=0)
-        if n <= 10**6:  # each of scikit-learn's steps takes time in proportion to n
-            yield fit(f"MiniBatchKMeans.fit: {shape}", X, "MiniBatchKMeans", k)
-        ours, theirs = (
-            lambda own=own, X=X, k=k: own.kmeans_plusplus(X, k, random_state=0)
-            for own in (gpukm, cluster)
-        )
-        yield race(f"kmeans_plusplus: {shape}", ours, {"scikit-learn": theirs})
+def fits(n: int, d: int, k: int) -> Iterator[Line]:
+    X, shape = rows(n, d), f"{n:,} x {d:,}, k = {k:,}"
+    yield fit(f"KMeans.fit: {shape}", X, "KMeans", k)
+    yield fit(f"20 Lloyd iterations: {shape}", X, "KMeans", k, init=X[:k], max_iter=20, tol=0)
+    if n <= 10**5:  # each of scikit-learn's steps takes time in proportion to n
+        yield fit(f"MiniBatchKMeans.fit: {shape}", X, "MiniBatchKMeans", k)
+    ours, theirs = (partial(own.kmeans_plusplus, X, k, random_state=0) for own in (gpukm, cluster))
+    yield race(f"kmeans_plusplus: {shape}", ours, {"scikit-learn": theirs})
+
+
+def other_fits() -> Iterator[Line]:
     yield fit("KMeans.fit: digits, k = 10", datasets.load_digits().data, "KMeans", 10)
     X = rows(1024, 64)
     ours, theirs = (
@@ -121,14 +118,16 @@ def queries(X: Any, centers: np.ndarray, shape: str, only_predict: bool = False)
         yield race(f"nearest_centers, 8: {shape}", lambda: ours.nearest_centers(X, 8), peers)
 
 
-def all_queries() -> Iterator[Line]:
-    for n, d, k in QUERIES:
-        yield from queries(*np.split(rows(n + k, d), [n]), f"{n:,} x {d:,}, k = {k:,}")
-    for name, convert in KINDS.items():
-        X, shape = convert(rows(50_000, 64)), f"50,000 x 64, k = 64, {name}"
-        yield fit(f"KMeans.fit: {shape}", X, "KMeans", 64)
-        centers = cluster.KMeans(64, init="random", n_init=1, max_iter=2).fit(X).cluster_centers_
-        yield from queries(X, centers, shape, only_predict=True)
+def queries_at(n: int, d: int, k: int) -> Iterator[Line]:
+    X, centers = np.split(rows(n + k, d), [n])
+    yield from queries(X, centers, f"{n:,} x {d:,}, k = {k:,}")
+
+
+def input_kind(name: str) -> Iterator[Line]:
+    X, shape = KINDS[name](rows(50_000, 64)), f"50,000 x 64, k = 64, {name}"
+    yield fit(f"KMeans.fit: {shape}", X, "KMeans", 64)
+    centers = cluster.KMeans(64, init="random", n_init=1, max_iter=2).fit(X).cluster_centers_
+    yield from queries(X, centers, shape, only_predict=True)
 
 
 def judging() -> Iterator[Line]:
@@ -168,22 +167,29 @@ def commands() -> Iterator[Line]:
         folder = Path(name)
         for n in (100, 10**6):
             np.save(source := folder / "X.npy", rows(n, 20))
+            output = folder / str(n)
             peers = {"a scikit-learn script": python("-c", PEER_FIT, source, folder / "labels.npy")}
             yield race(
                 f"gpukm fit: {n:,} x 20, k = 10",
-                python("-m", "gpukm", "fit", source, "-k", 10, "-o", folder),
+                python("-m", "gpukm", "fit", source, "-k", 10, "-o", output),
                 peers,
             )
             for command, *rest in (
-                ("predict", folder / "model.npz", source, "-o", folder),
-                ("report", folder / "model.npz", source, "-o", folder / "report.html"),
+                ("predict", output / "model.npz", source, "-o", folder / f"predicted_{n}"),
+                ("report", output / "model.npz", source, "-o", folder / "report.html"),
                 ("choose-k", source),
             ):
                 time = seconds(python("-m", "gpukm", command, *rest))
                 yield Line(f"gpukm {command}: {n:,} x 20", "", 1000 * time, np.nan, "ms")
 
 
-def run(options: Namespace) -> Iterator[Line]:
+def order(record: dict[str, Any]) -> float:
+    return (record["theirs"] or np.inf) / record["ours"]
+
+
+def run(options: Namespace) -> Iterator[Case]:
     with warnings.catch_warnings(action="ignore"):
-        lines = [*fits(), *all_queries(), *judging(), *commands()]
-    yield from sorted(lines, key=lambda line: np.nan_to_num(line.theirs / line.ours, nan=np.inf))
+        yield from (Case(f"fits {shape}", partial(fits, *shape)) for shape in FITS)
+        yield from (Case(f"queries {shape}", partial(queries_at, *shape)) for shape in QUERIES)
+        yield from (Case(name, partial(input_kind, name)) for name in KINDS)
+        yield from (Case(lines.__name__, lines) for lines in (other_fits, judging, commands))
