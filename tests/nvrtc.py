@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from gpukm.backends.cuda import sources
+from gpukm.backends.cuda.compiler import HOPPER_OPTIONS
 
 
 class Usage(NamedTuple):
@@ -18,8 +19,9 @@ def compile_file(file, defines, capability):
     from cupy_backends.cuda.libs import nvrtc
 
     program = nvrtc.createProgram(sources.whole_source(file), file, [], [])
-    # CuPy adds the first three. Without --no-cache, a cached result would come with no report.
-    flags = ["-ftz=true", f"-arch=sm_{capability}", "--device-as-default-execution-space"]
+    target, *flags = HOPPER_OPTIONS
+    flags += [target if defines.get("WGMMA") else f"-arch=sm_{capability}"]
+    # Without --no-cache, a cached result would come with no report.
     flags += ["--no-cache", "--ptxas-options=-v", "--diag-suppress=177"]
     try:
         nvrtc.compileProgram(program, [*sources.options(file, defines), *flags])

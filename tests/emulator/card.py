@@ -9,6 +9,7 @@ import os
 import threading
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -239,6 +240,9 @@ class Card:
     def moduleLoadData(self, ptx):
         self._context()
         return _handle(ptx.decode())
+
+    def moduleLoad(self, path):
+        return self.moduleLoadData(Path(path).read_bytes().rstrip(b"\0"))
 
     def moduleGetFunction(self, module, name):
         kernel = assembler.kernel(_objects[module], name)

@@ -82,6 +82,22 @@ def install():
         module.__pyx_capi__[name] = _new_capsule(stub, signature, None)
 
 
+class _Loaded:
+    def __init__(self, kernel, cupy):
+        vars(self).update(_kernel=kernel, _cupy=cupy)
+
+    def __getattr__(self, name):
+        return getattr(self._kernel, name)
+
+    def __setattr__(self, name, value):
+        setattr(self._kernel, name, value)
+
+    def __call__(self, grid, block, args, **options):
+        code = sources.whole_source(sources.kernels()[self.name][0])
+        _inserted.thread.extents = _extents(self.name, code, args, self._cupy)
+        self._kernel(grid, block, args, **options)
+
+
 @cache
 def _cupy():
     import cupy
@@ -93,7 +109,13 @@ def _cupy():
             _inserted.thread.extents = _extents(self.name, self.code, args, cupy)
             super().__call__(grid, block, args, **options)
 
-    cupy.RawKernel = RawKernel
+    class RawModule(cupy.RawModule):
+        """The same, for a kernel that was compiled ahead."""
+
+        def get_function(self, name):
+            return _Loaded(super().get_function(name), cupy)
+
+    cupy.RawKernel, cupy.RawModule = RawKernel, RawModule
     # CuPy remembers a device's capability for good, and tests change it.
     cupy.cuda.compiler._get_arch = lambda: str(_inserted.capability)
     return cupy

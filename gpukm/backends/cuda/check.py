@@ -81,6 +81,7 @@ def verdict(runtime: Runtime, tiles: TensorPlan) -> str:
             _verdicts[runtime] = stored if isinstance(stored, dict) else {}
         known = _verdicts[runtime]
         if tiles.name not in known:
+            runtime.cupy.cuda.runtime.deviceSynchronize()  # an earlier fault is not the plan's
             widest = default_plans(runtime.limits)[tiles.name]
             known[tiles.name] = outcome_of(
                 runtime, lambda: check_plan(runtime, widest, widest.width - RAGGED)

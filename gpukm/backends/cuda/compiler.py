@@ -1,16 +1,23 @@
 """Compiles variants of kernels on a pool of threads, since NVRTC works without the GIL."""
 
+import hashlib
 import os
 import threading
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
-from gpukm.backends.cuda import sources
+from gpukm.backends.cuda import records, sources
 from gpukm.errors import DeviceError
 
 MOST_THREADS = 8
-CACHE_ADVICE = "Set CUPY_CACHE_DIR to a folder that can be written."
+# wgmma needs sm_90a, and CuPy cannot be asked for that. The rest are what CuPy would add.
+HOPPER_OPTIONS = ("-arch=sm_90a", "-ftz=true", "--device-as-default-execution-space")
+
+
+def cache_advice(setting: str) -> str:
+    return f"Set {setting} to a folder that can be written."
 
 
 class Variant:
@@ -47,14 +54,35 @@ class Compiler:
 
     def _compile(self, code: str, kernel: str, options: tuple[str, ...], lock: Any) -> Any:
         self._cupy.cuda.runtime.setDevice(self._index)
-        function = self._cupy.RawKernel(code, kernel, options=options)
-        with lock:  # a file's other kernels then find it in CuPy's cache
+        with lock:  # a file's other kernels then find it in the cache
             try:
+                if "-DWGMMA=1" in options:
+                    path = self._for_hopper(code, options)
+                    function = self._cupy.RawModule(path=str(path)).get_function(kernel)
+                else:
+                    function = self._cupy.RawKernel(code, kernel, options=options)
                 function.compile()
             except OSError as error:
                 if error.filename is None:
                     raise
                 cause = f"compiled kernels cannot be saved ({error.filename}: {error.strerror})"
-                raise DeviceError(f"{cause}. {CACHE_ADVICE}") from error
+                setting = "GPUKM_CACHE_DIR" if "-DWGMMA=1" in options else "CUPY_CACHE_DIR"
+                raise DeviceError(f"{cause}. {cache_advice(setting)}") from error
         function.max_dynamic_shared_size_bytes = self._shared_bytes - function.shared_size_bytes
         return function
+
+    def _for_hopper(self, code: str, options: tuple[str, ...]) -> Path:
+        """The compiled file, which is PTX if CuPy has been told to use that."""
+        nvrtc = self._cupy.cuda.nvrtc
+        is_ptx = os.environ.get("CUPY_COMPILE_WITH_PTX") == "1"
+        digest = hashlib.sha256(repr((code, options, nvrtc.getVersion())).encode()).hexdigest()
+        path = records.folder() / "kernels" / f"{digest[:32]}.{'ptx' if is_ptx else 'cubin'}"
+        if not path.exists():
+            program = nvrtc.createProgram(code, "wgmma.cu", [], [])
+            try:
+                nvrtc.compileProgram(program, [*options, *HOPPER_OPTIONS])
+                compiled = nvrtc.getPTX(program) if is_ptx else nvrtc.getCUBIN(program)
+            finally:
+                nvrtc.destroyProgram(program)
+            records.write_whole(path, compiled + b"\0")  # CuPy leaves off NVRTC's last byte
+        return path

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukm.backends.cuda.compiler import CACHE_ADVICE
+from gpukm.backends.cuda.compiler import cache_advice
 from gpukm.backends.cuda.plan import WARP
 from gpukm.backends.cuda.runtime import Runtime
 from gpukm.errors import DeviceError, describe
@@ -107,7 +107,8 @@ def _try_gpu(index: int) -> Probe:
         cupy = import_module("cupy")
     except Exception as error:
         if isinstance(error, OSError) and error.filename and error.filename in _cache_folders():
-            return Probe(None, f"CuPy cannot make its cache ({describe(error)}). {CACHE_ADVICE}")
+            advice = cache_advice("CUPY_CACHE_DIR")
+            return Probe(None, f"CuPy cannot make its cache ({describe(error)}). {advice}")
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         return _failed(
             "CuPy is not installed" if missing else f"CuPy fails to load ({_brief(error)})"

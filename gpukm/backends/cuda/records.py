@@ -42,12 +42,16 @@ def read(identity: Identity, topic: Topic) -> Any:
 
 def write(identity: Identity, topic: Topic, value: Any) -> Path:
     path = path_of(identity, topic)
+    write_whole(path, json.dumps({**identity._asdict(), topic: value}, indent=1).encode())
+    return path
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """So that another process reads all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-        draft = Path(drafts, path.name)
-        draft.write_text(json.dumps({**identity._asdict(), topic: value}, indent=1), "utf-8")
-        draft.replace(path)
-    return path
+        Path(drafts, path.name).write_bytes(content)
+        Path(drafts, path.name).replace(path)
 
 
 def forget(identity: Identity) -> None:

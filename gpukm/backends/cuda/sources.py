@@ -84,8 +84,7 @@ def _words(file: str) -> frozenset[str]:
 def options(file: str, defines: Defines) -> tuple[str, ...]:
     """The compiler's options. Defines that the file never uses would only multiply its variants."""
     used = [f"-D{name}={value}" for name, value in sorted(defines.items()) if name in _words(file)]
-    # CuPy appends -arch=sm_90, which lacks wgmma, and NVRTC keeps the first that it is given.
-    return ("-std=c++17", *used, *["-arch=sm_90a"] * ("-DWGMMA=1" in used))
+    return ("-std=c++17", *used)
 
 
 def storage_dtype(c_type: str) -> np.dtype:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import wait
 from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import NamedTuple
@@ -75,8 +76,9 @@ def serve(parent: Connection, index: int, sizes: Sizes, settled: Collection[Cand
     left = [own for own in candidates(runtime.limits, sizes) if own not in settled]
     try:
         with runtime.active():
-            for columns, tiles in left:
-                runtime.prepare("nearest_tensor" if columns else "ceiling", tiles.defines)
+            # Compiling comes first, so that it counts against no trial's time.
+            kernels = [("nearest_tensor" if d else "ceiling", tiles.defines) for d, tiles in left]
+            wait([runtime.prepare(*kernel).compiled for kernel in kernels])
             workload = None
             for candidate in left:
                 if workload is None or workload.columns != candidate.columns:
@@ -153,9 +155,9 @@ class Workload:
         return 2 * products / min(self._seconds(launch) for _ in range(self._sizes.repeats)) / 1e12
 
     def _seconds(self, launch: Callable[[], None]) -> float:
-        wait = self._runtime.cupy.cuda.runtime.deviceSynchronize
-        wait()
+        synchronize = self._runtime.cupy.cuda.runtime.deviceSynchronize
+        synchronize()
         start = time.perf_counter()
         launch()
-        wait()
+        synchronize()
         return time.perf_counter() - start

@@ -4,6 +4,7 @@ Only exact labelling asks here. Training scores are unchecked, so they always co
 plan, and timing cannot change a result.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpukm.backends.cuda import plan
@@ -28,16 +29,18 @@ class Filters(NamedTuple):
     int8_saving: float = 0.0  # the share of the time that int8 saves on a row that it decides
 
 
-def parse(stored: Any) -> list[Timing]:
+def parse(stored: Any) -> tuple[Timing, ...]:
     """Timings from their record. One that makes no sense counts as none."""
     try:
-        return [Timing(int(d), TensorPlan(*own), float(rate)) for d, own, rate in stored]
+        timings = tuple(Timing(int(d), TensorPlan(*own), float(rate)) for d, own, rate in stored)
+        return timings if all(isinstance(v, int) for own in timings for v in own.tiles) else ()
     except (TypeError, ValueError):
-        return []
+        return ()
 
 
+@lru_cache
 def choose_filters(
-    timings: list[Timing], default: TensorPlan, d: int, k: int, limits: Limits
+    timings: tuple[Timing, ...], default: TensorPlan, d: int, k: int, limits: Limits
 ) -> Filters:
     """The fastest plans that fit `d` columns, going by the nearest number of columns above."""
     if not timings:
@@ -52,7 +55,9 @@ def choose_filters(
     rates = {
         fitting[shape]: timing.tflops
         for timing in timings
-        if timing.columns == columns and (shape := timing.tiles._replace(width=0)) in fitting
+        if timing.columns == columns
+        and timing.tflops > 0
+        and (shape := timing.tiles._replace(width=0)) in fitting
     }
     half = max(
         (own for own in rates if not own.int8),

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from gpukm.backends.cuda.trials import CEILING, Candidate, Card, Result, Sizes
 from gpukm.backends.cuda.tuned import Timing
 from gpukm.errors import DeviceError
 
-TRIAL_SECONDS = 40  # a trial may first wait for the compiler
+TRIAL_SECONDS = 30  # the first also compiles the packing and the re-check
 
 
 class Tuning:
@@ -42,42 +42,44 @@ class Tuning:
         child = context.Process(target=self._serve, args=arguments, daemon=True)
         child.start()
         sender.close()
-        current = None
         try:
-            while True:
-                patience = min(TRIAL_SECONDS, deadline - time.monotonic())
-                try:
-                    if not receiver.poll(max(patience, 0)):
-                        raise TimeoutError
-                    message = receiver.recv()
-                except (EOFError, TimeoutError) as error:
-                    if time.monotonic() >= deadline:
-                        return
-                    cause = (
-                        "it ran out of time" if isinstance(error, TimeoutError) else "it crashed"
-                    )
-                    if current is None:
-                        raise DeviceError(
-                            f"the tuning process stopped outside any trial: {cause}."
-                        ) from None
-                    message = Result(current, cause)
-                if isinstance(message, DeviceError):
-                    raise message
-                if isinstance(message, Card):
-                    self.card = message
-                current = message if isinstance(message, Candidate) else None
-                if isinstance(message, Result):
-                    self.results.append(message)
-                    on_result(message)
-                    if message.outcome != check.PASSED:
-                        return
-                if message is None:
-                    self.is_complete = True
+            for result in self._receive(receiver, deadline):
+                self.results.append(result)
+                on_result(result)
+                if result.outcome != check.PASSED:
                     return
         finally:
             child.kill()
             child.join()
             receiver.close()
+
+    def _receive(self, child: Any, deadline: float) -> Iterator[Result]:
+        """A child's results. Silence or death during a trial is that candidate's failure."""
+        current = None
+        while (left := deadline - time.monotonic()) > 0:
+            if not child.poll(min(left, TRIAL_SECONDS)):
+                if current and left > TRIAL_SECONDS:
+                    yield Result(current, "it ran out of time")
+                continue
+            try:
+                message = child.recv()
+            except EOFError:
+                if current is None:
+                    raise DeviceError("the tuning process died outside any trial.") from None
+                message = Result(current, "it crashed")
+            match message:
+                case DeviceError():
+                    raise message
+                case Card():
+                    self.card = message
+                case Candidate():
+                    current = message
+                case Result():
+                    current = None
+                    yield message
+                case None:
+                    self.is_complete = True
+                    return
 
     @property
     def failures(self) -> dict[str, str]:
@@ -96,13 +98,13 @@ class Tuning:
         return tried | {own for own in every if own.columns and own.tiles.name in failures}
 
     @property
-    def timings(self) -> list[Timing]:
+    def timings(self) -> tuple[Timing, ...]:
         failures = self.failures
-        return [
+        return tuple(
             Timing(*own.candidate, own.tflops)
             for own in self.results
             if own.candidate.columns != CEILING and own.candidate.tiles.name not in failures
-        ]
+        )
 
     def ceiling(self, int8: bool) -> float:
         """The card's best rate for bare products, in TFLOP/s; 0 if none was measured."""

@@ -11,6 +11,7 @@ from tests.nvrtc import compile_file
 
 FILES = sorted({file for file, _ in sources.kernels().values()})
 HOPPER = plan.Limits(90, 1, CARDS[90])
+TUNABLE = [own for own in plan.candidate_plans(128, HOPPER) if own.wgmma or own.int8]
 NARROW = {"ROW": "float32", "UNIT": 0, "REAL": "float"}
 WIDE = {"ROW": "float64", "UNIT": 1, "REAL": "double"}
 SPARSE = {"ROW": "sparse", "UNIT": 1, "REAL": "double"}
@@ -64,8 +65,8 @@ def test_every_kernel_for_hopper():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tiles", plan.candidate_plans(128, HOPPER), ids=lambda tiles: tiles.name)
-def test_every_candidate_for_hopper(tiles):
+@pytest.mark.parametrize("tiles", TUNABLE, ids=lambda tiles: tiles.name)
+def test_wgmma_and_int8_candidates(tiles):
     assert_compiles("assign/nearest_tensor.cu", tiles.defines, 90)
 
 

@@ -22,10 +22,9 @@ def emulated_child(parent, *arguments, faults=None, few=True):
     """`faults` says what becomes of plans, by how their names start."""
     emulator.insert(emulator.Card())
     every, check_plan = plan.candidate_plans, check.check_plan
-    if few:
-        plan.candidate_plans = lambda *given: [
-            own for own in every(*given) if own[1:5] == (4, 64, 4, 0)
-        ]
+    plan.candidate_plans = lambda *given: [
+        own for own in every(*given) if (own[1:5] == (4, 64, 4, 0) if few else not own.wgmma)
+    ]
 
     def faulty(runtime, tiles, d):
         fault = next(
@@ -57,13 +56,14 @@ def tune(emulate, run, monkeypatch):
 
 
 def test_tuning_stores_every_survivor_and_can_be_undone(tune, run, emulate):
-    status, output, _ = tune()
-    assert status == 0 and output.count("%") == 5 and output.count("products alone") == 4
+    status, output, errors = tune()
+    assert (status, errors) == (0, "")
+    assert output.count("%") == 5 and output.count("products alone") == 4
     assert "FAILED" not in output and "At 64 columns: " in output
     assert len(probe.probe(0).runtime.timings) == 5
     assert run("tune", "--reset")[0] == 0
     emulate()
-    assert probe.probe(0).runtime.timings == []
+    assert probe.probe(0).runtime.timings == ()
 
 
 @pytest.mark.slow
@@ -86,12 +86,31 @@ def test_a_default_that_fails_in_tuning_is_not_used(tune, emulate):
 
 
 @pytest.mark.slow
-def test_every_candidate_passes_and_reaches_the_benchmark(emulate):
+def test_every_portable_candidate_passes_and_reaches_the_benchmark(emulate):
     own = tuning.Tuning(0, SMALL._replace(columns=(128,)), partial(emulated_child, few=False))
     own.run(600)
     assert own.is_complete and not own.failures
-    assert len(own.timings) == len(plan.candidate_plans(128, HOPPER))
+    assert len(own.timings) == sum(not tiles.wgmma for tiles in plan.candidate_plans(128, HOPPER))
     assert all("of the ceiling" in line.note for line in plans.lines(own))
+
+
+@pytest.mark.parametrize("capability", [75, pytest.param(89, marks=pytest.mark.slow)])
+def test_the_trials_of_other_cards(emulate, capability):
+    emulate(capability)
+    runtime = probe.probe(0).runtime
+    with runtime.active():
+        for candidate in trials.candidates(runtime.limits, SMALL)[:3]:
+            result = trials.Workload(runtime, candidate.columns, SMALL).attempt(candidate)
+            assert result.outcome == check.PASSED and result.tflops > 0
+
+
+def test_a_fault_that_shows_only_at_full_size(plant):
+    plant("labels[number] = leader.center;", "labels[number] = row < 300 ? leader.center : 0;")
+    runtime, sizes = probe.probe(0).runtime, SMALL._replace(rows_per_processor=500)
+    with runtime.active():
+        candidate = trials.Candidate(64, plan.tensor_plan(64, HOPPER))
+        result = trials.Workload(runtime, 64, sizes).attempt(candidate)
+    assert result.outcome == "a label is wrong at full size"
 
 
 def without_a_gpu(parent, *arguments):
@@ -108,9 +127,9 @@ def test_with_no_gpu_it_says_why_in_one_line(emulate, run, monkeypatch, own_cach
 
 def timings(columns, rates):
     """For the plans with 256 rows and 4 stages, by their other fields."""
-    return [
+    return tuple(
         tuned.Timing(columns, TensorPlan(0, 4, own[0], 4, *own[1:]), rates[own]) for own in rates
-    ]
+    )
 
 
 def test_the_choice_among_timings():
