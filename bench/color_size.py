@@ -111,7 +111,7 @@ def theirs(original: bytes, is_dithered: bool, count: int, quality: int = 100) -
 
 
 def sizes_at_equal_score(*curves: list[Result]) -> list[float]:
-    """Each curve's geometric mean size over the scores that both reach, as in a Bjøntegaard delta."""
+    """Each curve's geometric mean size over the scores that both reach: a Bjøntegaard delta."""
     points = [np.array(sorted(curve)).T for curve in curves]
     low, high = max(scores[0] for scores, _ in points), min(scores[-1] for scores, _ in points)
     common = np.linspace(low, high, 50)

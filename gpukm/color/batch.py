@@ -144,8 +144,9 @@ def _write(loaded: _Loaded, result: results.Quantized, settings: Settings) -> Ou
         check_quality(result, settings.recipe)
     except QualityError as error:
         return _skipped(loaded, TOO_POOR, str(error))
-    # The mark is optional metadata too, and nobody replaces a stream.
-    data = results.encode(result, job.file_format, not settings.strip and job.target != STREAM)
+    # The mark lets a later run replace the file, so one that may be the only copy gets none.
+    is_marked = not (settings.strip or job.is_in_place or job.target == STREAM)
+    data = results.encode(result, job.file_format, is_marked)
     if settings.skip_if_larger and len(data) >= loaded.size:
         return _skipped(loaded, TOO_LARGE, f"its {loaded.size:,} bytes would become {len(data):,}.")
     palette = results.file_palette(result.palette, job.file_format)

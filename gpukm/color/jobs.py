@@ -33,6 +33,10 @@ class Job(NamedTuple):
     stale: tuple[Path, ...] = ()  # earlier exports that would not match the new output
     refusal: str = ""  # why it must not be written
 
+    @property
+    def is_in_place(self) -> bool:
+        return os.path.abspath(self.source) == os.path.abspath(self.target)
+
 
 class Existing(NamedTuple):
     palette: np.ndarray | None = None
@@ -115,7 +119,9 @@ def plan_jobs(inputs: list[Path], naming: Naming, also_read: Iterable[Path]) -> 
     if output and is_named:
         sources, targets = inputs, [output]
     else:
-        sources = _without_outputs(find_images(inputs, output), inputs, ending)
+        sources = find_images(inputs, output)
+        if os.path.abspath(_places(inputs, sources[:1], output)[0]) == os.path.abspath(sources[0]):
+            sources = _without_outputs(sources, inputs, ending)
         targets = _named(_places(inputs, sources, output), ending)
     read = {_identity(path) for path in (*sources, *also_read) if path != STREAM} - {None}
     claimed = {str(target).casefold() for target in targets}
@@ -127,9 +133,8 @@ def _checked(job: Job, read: set, claimed: set[str], is_named: bool, force: bool
     """The job with its stale exports, or with the reason why it must not run."""
     source, target = job.source, job.target
     old, foreign, stale = existing_output(target), [], []
-    is_in_place = source != STREAM and os.path.abspath(source) == os.path.abspath(target)
-    if _identity(target) in read and not (force and is_in_place):
-        remedy = "choose another output" + ", or add --force" * is_in_place
+    if _identity(target) in read and not (force and job.is_in_place):
+        remedy = "choose another output" + ", or add --force" * job.is_in_place
         return job._replace(refusal=f"writing {target} would overwrite an original; {remedy}.")
     if os.path.lexists(target) and not (old.is_ours or is_named):
         foreign.append(target)

@@ -150,6 +150,8 @@ def test_ext_writes_beside_the_inputs_and_in_place_only_by_force(run, photos):
     assert before.items() <= contents(photos).items()
     assert run("quantize", photos / "a.png", "--ext", ".png", "-k", 4, "-f")[0] == 0
     assert len(quantize(photos / "a.png").palette) == 4
+    assert run("quantize", photos / "a.jpg", "-o", photos)[0] == 1  # a.png is now the only copy
+    assert "6 written" in run("quantize", photos, "--ext", "-fs8.gif", "-o", photos / "out")[1]
 
 
 @pytest.mark.parametrize("file_format", ["png", "gif"])
