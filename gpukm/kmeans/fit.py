@@ -16,7 +16,7 @@ from gpukm.kmeans.checkpoint import Checkpoint, State, Store
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded
 from gpukm.kmeans.monitor import Monitor, Pass, as_history
 from gpukm.kmeans.one_column import optimal_centers_of
-from gpukm.kmeans.projection import projected, projection_for
+from gpukm.kmeans.projection import is_faithful, projected, projection_for
 from gpukm.kmeans.sampling import coreset
 
 Init = str | np.ndarray | Callable[[], np.ndarray]
@@ -176,15 +176,15 @@ def _auto_start(
         rows, sample, k, min(plan.passes, settings.max_iter), settings.effort, rng
     )
     if projection and source is sample:
-        return (
-            None,
-            starting_centers(projected(sample, projection), settings, 1, rng, monitor),
-            projection,
-        )
+        seeds = starting_centers(projected(sample, projection), settings, 1, rng, monitor)
+        if is_faithful(rows, projection, seeds, rng):
+            return None, seeds, projection
     centers = starting_centers(source, settings, 1, rng, monitor)
-    if projection:
-        centers = ((centers - projection.origin) @ projection.axes).astype(np.float32)
-    return None, centers, projection
+    if projection and source is not sample:
+        seeds = ((centers - projection.origin) @ projection.axes).astype(np.float32)
+        if is_faithful(rows, projection, seeds, rng):
+            return None, seeds, projection
+    return None, centers, None
 
 
 def refilled(rows: Rows, result: Clustering, max_iter: int, monitor: Monitor) -> Clustering:

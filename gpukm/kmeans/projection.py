@@ -9,6 +9,7 @@ import numpy as np
 from gpukm.backends.metric import COSINE, EUCLIDEAN
 from gpukm.backends.protocol import Block, Rows
 from gpukm.backends.state import Projection
+from gpukm.kmeans.sampling import uniform_sample
 from gpukm.kmeans.training import Trainer, record_room
 from gpukm.kmeans.tuning import TUNING
 
@@ -18,6 +19,8 @@ WIDTH_STEP = 16
 EIGEN_COST = 40
 # A projected copy is kept if it takes no more than this, or than the memory limit allows.
 KEPT_BYTES = 3 * 2**26
+# Projected rows are coarser than the rows, so errors below this share of the scatter would blur.
+FINEST_SHARE = 1e-4
 
 
 def _is_kept(rows: Rows, width: int) -> bool:
@@ -48,7 +51,8 @@ def projection_for(
     ):
         return None
     scatter = rows.scatter.totals[0] / rows.scatter.weights[0]
-    if not (2.0**-40 < scatter < 2.0**40 and _pays(rows, k, passes, rows.d // 2, False)):
+    is_in_range = scatter > 2.0**-40 and rows.moments().scatter < 2.0**40  # of float32
+    if not (is_in_range and _pays(rows, k, passes, rows.d // 2, False)):
         return None
     # Unit centres turn about the origin, so the mean direction must stay.
     origin = (rows.scatter.means[0] * (not rows.metric.is_unit)).astype(rows.center_dtype)
@@ -95,6 +99,20 @@ def _hides_far_rows(points: np.ndarray, axes: np.ndarray, error: float) -> bool:
     shown = np.vecdot(kept, kept)
     hidden = np.vecdot(points, points) - shown
     return bool((hidden > np.maximum(shown, TUNING.most_hidden * error)).any())
+
+
+def is_faithful(
+    rows: Rows, projection: Projection, seeds: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Whether, with all k seeds in place, most of what is left to explain is in the projection.
+
+    If not, the finer structure that k centres can reach may lie in the axes left out.
+    """
+    probes = uniform_sample(rows, min(rows.n, TUNING.precision_rows), rng)[0]
+    view = probes.projected(projection).subset(np.arange(probes.n), probes.weights)
+    total, error = probes.scatter.totals[0], view.label(seeds)[1][:, 0].sum()
+    hidden = max(total - view.scatter.totals[0], FINEST_SHARE * total)
+    return bool(hidden < TUNING.hidden_share * error)
 
 
 def projected(rows: Rows, projection: Projection) -> Rows:

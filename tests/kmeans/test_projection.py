@@ -84,3 +84,22 @@ def test_streamed_and_resumed_fits_give_the_same_bytes(widths, monkeypatch, tmp_
     assert model.cluster_centers_.tobytes() == resident and all(widths)
     path.write_bytes(saved[1])
     assert model.fit(X).cluster_centers_.tobytes() == resident
+
+
+@pytest.mark.parametrize("scale", [0.05, 1e-5])
+def test_fine_structure_under_coarse_groups_is_kept(widths, monkeypatch, scale):
+    rng = np.random.default_rng(0)
+    groups, X = rng.integers(600, size=N), np.zeros((N, D))
+    X[:, :8] = rng.normal(size=(300, 8))[groups // 2]
+    X[:, 8:] = scale * (rng.normal(size=(600, D - 8))[groups] + 0.05 * rng.normal(size=(N, D - 8)))
+    tune(monkeypatch, regret=3)
+    assert KMeans(600, random_state=0, device="cpu").fit(X).inertia_ < 0.02 * X.size * scale**2
+
+
+def test_a_far_row_of_no_weight_does_no_harm(widths):
+    X, weights = rows_of("falling").astype(float), np.arange(N) > 0
+    near = KMeans(K, random_state=0, device="cpu").fit(X, sample_weight=weights).inertia_
+    X[0] = 1e60
+    assert (
+        KMeans(K, random_state=0, device="cpu").fit(X, sample_weight=weights).inertia_ < 1.01 * near
+    )
