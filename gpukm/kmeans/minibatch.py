@@ -116,6 +116,8 @@ def _trained(
         if is_due and not monitor.stopped:
             has_moved = _relocate(trainer, course, usage, seen, is_check, rng)
             course.last += count * (is_check and has_moved)
+            if trainer.sharpen((usage.error / seen).sum(axis=1) / rows.scatter.weights):
+                course.promised, course.is_relocating = done, True
         if done < course.last:
             groups.regroup(trainer, rng)
     return trainer

@@ -9,7 +9,6 @@ import numpy as np
 from gpukm.backends.metric import COSINE, EUCLIDEAN
 from gpukm.backends.protocol import Block, Rows
 from gpukm.backends.state import Projection
-from gpukm.kmeans.sampling import uniform_sample
 from gpukm.kmeans.training import Trainer, record_room
 from gpukm.kmeans.tuning import TUNING
 
@@ -108,11 +107,14 @@ def is_faithful(
 
     If not, the finer structure that k centres can reach may lie in the axes left out.
     """
-    probes = uniform_sample(rows, min(rows.n, TUNING.precision_rows), rng)[0]
-    view = probes.projected(projection).subset(np.arange(probes.n), probes.weights)
-    total, error = probes.scatter.totals[0], view.label(seeds)[1][:, 0].sum()
-    hidden = max(total - view.scatter.totals[0], FINEST_SHARE * total)
-    return bool(hidden < TUNING.hidden_share * error)
+    probes = rows.subset(rng.integers(rows.n, size=TUNING.precision_rows), None)
+    view = probes.projected(projection).subset(np.arange(probes.n), None)
+    whole, shown = probes.as_centers() - projection.origin, view.as_centers()
+    lengths = np.vecdot(whole, whole)
+    hidden = np.maximum(lengths - np.vecdot(shown, shown), FINEST_SHARE * lengths)
+    # Medians, since a few rows that no seed has reached would make any projection look good.
+    errors = view.residuals(seeds, view.nearest(seeds))
+    return bool(np.median(hidden) < TUNING.hidden_share * np.median(errors))
 
 
 def projected(rows: Rows, projection: Projection) -> Rows:

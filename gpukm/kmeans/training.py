@@ -15,6 +15,8 @@ from gpukm.kmeans.tuning import TUNING
 
 # However many rows there are, a record has room for this many a cluster, memory allowing.
 RECORDED_PER_CLUSTER = 256
+# A backend chooses its precision with at least this margin.
+SHARPENING = 16
 
 
 class Usage(NamedTuple):
@@ -138,6 +140,15 @@ class Trainer:
         scores = self.backend.load(self.record.scores, None, EUCLIDEAN)
         sums = self.backend.to_host(scores.sums(self.record.labels, self.clusters + 1))
         return Usage(*sums[:-1, :3].T.reshape(3, self.rows.problems, -1))
+
+    def sharpen(self, errors: np.ndarray) -> bool:
+        """Choose the table's precision afresh, if the clusters have become much tighter."""
+        if is_tighter := bool((errors < self.start.errors / SHARPENING).any()):
+            old, tallies = self.table, self.backend.to_host(self.table.tallies)
+            self.start = self.start._replace(centers=old.centers, tallies=tallies, errors=errors)
+            self.table = self.backend.center_table(self.rows, self.start)
+            self.table.groups = old.groups
+        return is_tighter
 
     def settled_centers(self) -> BackendArray:
         """The mean of each cluster's rows in the record or, if that is a sample, its centre."""

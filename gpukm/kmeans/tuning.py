@@ -102,7 +102,7 @@ class Tuning:
     # A row this many errors away in the axes left out might deserve a centre of its own.
     most_hidden: float = 4
     # The axes left out may hold this share of the seeds' error in those kept.
-    hidden_share: float = 0.5
+    hidden_share: float = 0.7
 
     # Relocation
 
