@@ -36,7 +36,7 @@ BATCH_PIXELS = 2**22
 # Less work than this is done before a new process would have started.
 PROCESS_FILES = 24
 PROCESS_BYTES = 2**22
-WRITERS = 2  # one compresses while the other waits for the disk
+WRITERS = 8  # most wait for the disk, which commits their files together
 _ERRORS = (OSError, ValueError, MemoryError)
 
 
