@@ -19,6 +19,12 @@ from bench.measure import Line
 
 FILE_BYTES = 10**9
 LIMIT_MB = 300
+MEMORY_CASES = [
+    ("long.npy", "20M x 2", "--outlier-factor 2"),
+    ("wide.npy", "500,000 x 384", "--scale robust"),
+    ("t.csv", "100 MB of CSV", "--scale robust --missing median"),
+    ("t.parquet", "300 MB of Parquet vectors", "--metric cosine"),
+]
 TIMED = """
 import sys, time, pandas, pyarrow.compute, pyarrow.csv, pyarrow.dataset, pyarrow.parquet
 from gpukm import open_dataset
@@ -100,18 +106,13 @@ def peak_megabytes(folder: Path, command: str) -> float:
     return int(done.stdout.split()[-1]) * 1024 / 1e6
 
 
-def memory(folder: Path) -> Iterator[Line]:
+def memory(folder: Path, cases: list[tuple[str, str, str]] = MEMORY_CASES) -> Iterator[Line]:
     rng = np.random.default_rng(0)
     np.save(folder / "long.npy", rng.standard_normal((20_000_000, 2), np.float32))
     np.save(folder / "wide.npy", rng.standard_normal((500_000, 384), np.float32))
     write_repeated(folder / "t.csv", customers(100_000), 10**8)
     write_repeated(folder / "t.parquet", embeddings(32_768), 3 * 10**8)
-    for name, what, options in [
-        ("long.npy", "20M x 2", "--outlier-factor 2"),
-        ("wide.npy", "500,000 x 384", "--scale robust"),
-        ("t.csv", "100 MB of CSV", "--scale robust --missing median"),
-        ("t.parquet", "300 MB of Parquet vectors", "--metric cosine"),
-    ]:
+    for name, what, options in cases:
         for command in (
             f"fit {name} -k 16 {options} -o fit",
             f"predict fit/model.npz {name} -o new",

@@ -103,7 +103,7 @@ def judged(table: dict[str, np.ndarray], shows_first: bool, largest: int) -> KCh
     votes = np.sum(list(backing.values()), axis=0)
     firsts = [[own == k for own in favoured.values()] for k in ks[1:]]
     best = max(
-        range(len(votes)), key=lambda place: (votes[place], sum(firsts[place]), firsts[place])
+        range(len(votes)), key=lambda index: (votes[index], sum(firsts[index]), firsts[index])
     )
     best_k, backers = int(ks[1 + best]), [name for name in backing if backing[name][best]]
     favoured |= dict.fromkeys(set(backers) & {"stability"}, best_k)  # many k may be fully stable

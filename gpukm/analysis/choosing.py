@@ -23,13 +23,19 @@ from gpukm.kmeans.tuning import TUNING
 
 MOST_KS = 1000
 LEAST_MEAN_SIZE = 4  # most measures flatter clusters of one or two rows
-SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_ROWS_PER_CLUSTER = 5000, 2**21, 10
+SAMPLE_ROWS = 5000
+SAMPLE_VALUES = 2**21
+SAMPLE_ROWS_PER_CLUSTER = 10
 SAMPLE_BYTES_PER_VALUE = 200
 FEWEST_SAMPLE_ROWS = 500
-FIT_ROWS_PER_CLUSTER, FEWEST_FIT_ROWS, FIT_EFFORT = 256, 8192, 0.3
-FINISHING_ITERATIONS, FINISHING_GAIN = 10, 5e-4
+FIT_ROWS_PER_CLUSTER = 256
+FEWEST_FIT_ROWS = 8192
+FIT_EFFORT = 0.3
+FINISHING_ITERATIONS = 10
+FINISHING_GAIN = 5e-4
 # Noise has no minimum worth finding, so its fits may stop much sooner than others.
-REFERENCE_EFFORT, SEED_EFFORT = 0.01, 0.1
+REFERENCE_EFFORT = 0.01
+SEED_EFFORT = 0.1
 MEASURES = ["silhouette", "calinski_harabasz", "davies_bouldin", "gap", "gap_error", "stability"]
 
 
@@ -90,11 +96,11 @@ def choose_k(
         ) as rows,
         closing(Monitor(progress=verbose)) as monitor,
     ):
-        trials, lines = _Trials(rows, min(size, n), *counts, wanted[-1], rng), []
+        trials, measured = _Trials(rows, min(size, n), *counts, wanted[-1], rng), []
         for k in all_ks.tolist():
-            lines.append(trials.measure(k))
-            monitor.show("choosing k", len(lines), len(all_ks))
-    inertia, *measures = np.array(lines).T
+            measured.append(trials.measure(k))
+            monitor.show("choosing k", len(measured), len(all_ks))
+    inertia, *measures = np.array(measured).T
     drops = np.append(np.nan, -np.diff(inertia) / np.diff(all_ks))
     # A later drop could be nothing by chance, so it counts as at least the mean of all later ones.
     later = (inertia[:-1] - inertia[-1]) / (all_ks[-1] - all_ks[:-1])

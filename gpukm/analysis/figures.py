@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-WIDTH, HEIGHT, MARGIN = 520, 340, 40
+WIDTH = 520
+HEIGHT = 340
+MARGIN = 40
 # With more clusters than this, a figure shows how they are spread, and not each by name.
 NAMED = 30
 COLORS = [
@@ -13,8 +15,8 @@ COLORS = [
 ]  # fmt: skip
 
 
-def color(number: int) -> str:
-    return COLORS[number % len(COLORS)]
+def color(cluster: int) -> str:
+    return COLORS[cluster % len(COLORS)]
 
 
 def _svg(title: str, parts: Iterable[str], width: int = WIDTH, height: int = HEIGHT) -> str:
@@ -61,43 +63,43 @@ class _Chart:
         xs, ys = np.linspace(start, stop, count + 1).repeat(2), [0, *shown.repeat(2), 0]
         self.parts.append(_polygon(map(self.x, xs), map(self.y, ys), fill))
 
-    def clusters(self, numbers: np.ndarray, values: list[np.ndarray]) -> None:
-        for place, (number, own) in enumerate(zip(numbers.tolist(), values, strict=True)):
-            start, width = place / len(numbers), 1 / len(numbers)
-            self.area(start + 0.1 * width, start + 0.9 * width, own, color(number))
-            self.parts.append(_text(self.x(start + width / 2), HEIGHT - MARGIN + 15, number))
+    def clusters(self, ids: np.ndarray, values: list[np.ndarray]) -> None:
+        for index, (cluster, own) in enumerate(zip(ids.tolist(), values, strict=True)):
+            start, width = index / len(ids), 1 / len(ids)
+            self.area(start + 0.1 * width, start + 0.9 * width, own, color(cluster))
+            self.parts.append(_text(self.x(start + width / 2), HEIGHT - MARGIN + 15, cluster))
 
     def finished(self, title: str, caption: str) -> str:
         return _svg(title, [*self.parts, _text(self.x(0.5), HEIGHT - 6, caption)])
 
 
-def sizes(numbers: np.ndarray, counts: np.ndarray) -> str:
+def sizes(ids: np.ndarray, counts: np.ndarray) -> str:
     chart, order = _Chart(0, max(counts.max(), 1), ",.0f"), np.argsort(-counts, stable=True)
-    if len(numbers) <= NAMED:
-        chart.clusters(numbers[order], list(counts[order, None]))
+    if len(ids) <= NAMED:
+        chart.clusters(ids[order], list(counts[order, None]))
     else:
         chart.area(0, 1, counts[order], COLORS[0])
-    return chart.finished("Rows in each cluster", f"{len(numbers):,} clusters, largest first")
+    return chart.finished("Rows in each cluster", f"{len(ids):,} clusters, largest first")
 
 
-def silhouettes(numbers: np.ndarray, values: list[np.ndarray]) -> str:
+def silhouettes(ids: np.ndarray, values: list[np.ndarray]) -> str:
     """`values` has the silhouettes of each cluster's sampled rows."""
     means = np.array([own.mean() for own in values])
-    order, is_named = np.argsort(-means, stable=True), len(numbers) <= NAMED
+    order, is_named = np.argsort(-means, stable=True), len(ids) <= NAMED
     shown = np.concatenate(values) if is_named else means
     chart = _Chart(min(shown.min(), 0), max(shown.max(), 0.1), ".2f")
     if is_named:
-        chart.clusters(numbers[order], [np.sort(values[place])[::-1] for place in order])
+        chart.clusters(ids[order], [np.sort(values[index])[::-1] for index in order])
         return chart.finished("Silhouettes", "each cluster's rows, best first")
     chart.area(0, 1, means[order], COLORS[0])
-    return chart.finished("Silhouettes", f"the means of {len(numbers):,} clusters, best first")
+    return chart.finished("Silhouettes", f"the means of {len(ids):,} clusters, best first")
 
 
 def projection(
     points: np.ndarray,
     labels: np.ndarray,
     centers: np.ndarray,
-    numbers: np.ndarray,
+    ids: np.ndarray,
     counts: np.ndarray,
 ) -> str:
     """Rows and centres in two dimensions. A label of -1 is an outlier."""
@@ -118,12 +120,12 @@ def projection(
         moves = "".join(f"M{x:.0f} {y:.0f}h0" for x, y in placed(own).tolist())
         return f'<path d="{moves}" stroke="{stroke}" class="{kind}"/>'
 
-    named = numbers[largest]
+    named = ids[largest]
     parts = [dots(points[~np.isin(labels, named)], "#a9b0b8", "dots")]
-    parts += [dots(points[labels == number], color(number), "dots") for number in named.tolist()]
+    parts += [dots(points[labels == cluster], color(cluster), "dots") for cluster in named.tolist()]
     taken = np.empty((0, 2))
-    for number, place in zip(named.tolist(), placed(centers[largest]), strict=True):
-        if not (np.abs(taken - place) < (9 * len(str(number)) + 6, 16)).all(axis=1).any():
-            parts.append(_text(place[0], place[1] + 5, number, kind="name"))
-            taken = np.vstack([taken, place])
+    for cluster, point in zip(named.tolist(), placed(centers[largest]), strict=True):
+        if not (np.abs(taken - point) < (9 * len(str(cluster)) + 6, 16)).all(axis=1).any():
+            parts.append(_text(point[0], point[1] + 5, cluster, kind="name"))
+            taken = np.vstack([taken, point])
     return _svg("The clusters in two dimensions", parts, *size.astype(int))

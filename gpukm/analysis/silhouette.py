@@ -15,10 +15,13 @@ from gpukm.analysis.tally import Tally
 from gpukm.backends import arrays
 from gpukm.io.labelling import on_device
 
-QUERY_ROWS, QUERY_VALUES, FEWEST_QUERY_ROWS = 3000, 2**21, 200
+QUERY_ROWS = 3000
+QUERY_VALUES = 2**21
+FEWEST_QUERY_ROWS = 200
 # Up to this many clusters, each gets a few rows measured, however small it is.
 MOST_COVERED = 1000
-REFERENCES_PER_CLUSTER, FEWEST_REFERENCES = 400, 10_000
+REFERENCES_PER_CLUSTER = 400
+FEWEST_REFERENCES = 10_000
 TILE_ENTRIES = 2**20
 
 

@@ -13,7 +13,8 @@ MISSING = ""
 UNSEEN = -1
 WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 # Rows are made sparse once their coordinates outnumber this many for each column, plus a few.
-DENSE_WIDTH_PER_COLUMN, FEW_COORDINATES = 8, 64
+DENSE_WIDTH_PER_COLUMN = 8
+FEW_COORDINATES = 64
 
 
 def as_text(value: Any) -> str:
@@ -72,7 +73,7 @@ class Coded(NamedTuple):
 
 def text_columns(frame: Any) -> list[int]:
     """The columns of a pandas frame whose type is not a number's."""
-    return [place for place, dtype in enumerate(frame.dtypes) if dtype.kind not in "iuf"]
+    return [index for index, dtype in enumerate(frame.dtypes) if dtype.kind not in "iuf"]
 
 
 def without_containers(frame: Any) -> Any:
@@ -84,21 +85,21 @@ def without_containers(frame: Any) -> Any:
 def coded_table(table: Any, categorical: Sequence[int]) -> Coded:
     """`table` is a pandas frame or a 2-D array. Missing numbers become NaN."""
     values, categories = np.empty(table.shape), {}
-    for place in range(table.shape[1]):
-        column = table.iloc[:, place] if hasattr(table, "iloc") else table[:, place]
+    for index in range(table.shape[1]):
+        column = table.iloc[:, index] if hasattr(table, "iloc") else table[:, index]
         try:
-            if place in categorical:
+            if index in categorical:
                 vocabulary = Vocabulary()
-                values[:, place] = vocabulary.codes(column.tolist())
-                categories[place] = vocabulary.texts
+                values[:, index] = vocabulary.codes(column.tolist())
+                categories[index] = vocabulary.texts
             elif hasattr(column, "iloc"):
-                values[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+                values[:, index] = column.to_numpy(np.float64, na_value=np.nan)
             else:
-                values[:, place] = column
+                values[:, index] = column
         except (TypeError, ValueError) as error:
-            name = table.columns[place] if hasattr(table, "columns") else place
+            name = table.columns[index] if hasattr(table, "columns") else index
             advice = "; if it holds categories, list that column in categorical" * (
-                place not in categorical
+                index not in categorical
             )
             raise type(error)(f"cannot use column {name!r} of X ({error}){advice}.") from None
     return Coded(values, categories)
@@ -148,18 +149,18 @@ class Mixed(NamedTuple):
     def embedded(self, values: np.ndarray, may_be_sparse: bool = True) -> Any:
         n, count, edges = len(values), len(self.origin), self.edges
         numbers = np.delete(values, list(self.categories), axis=1) - self.origin
-        places = values[:, list(self.categories)].astype(np.intp) - UNSEEN + edges[:-1]
+        indices = values[:, list(self.categories)].astype(np.intp) - UNSEEN + edges[:-1]
         step = (self.gamma / 2) ** 0.5
         if not (self.is_sparse and may_be_sparse):
             rows = np.zeros((n, edges[-1]))
-            rows[:, :count], rows[np.arange(n)[:, None], places] = numbers, step
+            rows[:, :count], rows[np.arange(n)[:, None], indices] = numbers, step
             return rows
         from scipy.sparse import csr_array
 
-        entries = np.hstack([numbers, np.full(places.shape, step)])
-        places = np.hstack([np.tile(np.arange(count), (n, 1)), places])
+        entries = np.hstack([numbers, np.full(indices.shape, step)])
+        indices = np.hstack([np.tile(np.arange(count), (n, 1)), indices])
         starts = np.arange(n + 1) * values.shape[1]
-        return csr_array((entries.ravel(), places.ravel(), starts), (n, edges[-1]))
+        return csr_array((entries.ravel(), indices.ravel(), starts), (n, edges[-1]))
 
     def prototypes(self, means: np.ndarray) -> np.ndarray:
         """From means of embedded rows: the numbers' means, and the commonest codes."""

@@ -136,8 +136,8 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         for name in ("cluster_centers_", *PER_CLUSTER.values()):
             if hasattr(self, name):
                 setattr(self, name, getattr(self, name)[order])
-        places = order.argsort().astype(np.int32)
-        self._numbering = Numbering(ids[order], places if was is None else places[was.precedence])
+        ranks = order.argsort().astype(np.int32)
+        self._numbering = Numbering(ids[order], ranks if was is None else ranks[was.precedence])
         return self
 
     def _centers_of(self, other: "CenterEstimator") -> np.ndarray:

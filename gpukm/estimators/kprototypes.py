@@ -45,7 +45,7 @@ class KPrototypes(CenterEstimator):
     prototypes_ : object ndarray of shape (n_clusters, n_features)
         Each cluster's means and commonest categories.
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        The same, with each category's place in `categories_`.
+        The same, with each category's index in `categories_`.
     categories_ : dict from column number to list of str
     gamma_ : float
     inertia_ : float
@@ -127,15 +127,15 @@ class KPrototypes(CenterEstimator):
                 return list(table.vocabularies)
             return text_columns(table) if hasattr(table, "iloc") else []
         own = table.column_names if isinstance(table, Dataset) else getattr(table, "columns", None)
-        places: dict[Any, int] = {
-            name: place for place, name in enumerate([] if own is None else own)
+        indices: dict[Any, int] = {
+            name: index for index, name in enumerate([] if own is None else own)
         }
-        places |= {place: place for place in range(table.shape[1])}
+        indices |= {index: index for index in range(table.shape[1])}
         given: Any = [self.categorical] if np.isscalar(self.categorical) else self.categorical
         for column in given:
-            if column not in places or isinstance(column, bool | np.bool_):
+            if column not in indices or isinstance(column, bool | np.bool_):
                 raise ValueError(f"categorical names {column!r}, which is not a column of X.")
-        return [places[column] for column in given]
+        return [indices[column] for column in given]
 
     def _coded_rows(self, X: Any) -> Coded:
         """`X` in its own units, checked against the fitted columns."""
@@ -172,7 +172,7 @@ def _coded(table: Any, categorical: list[int]) -> Coded:
         if set(categorical) != table.vocabularies.keys():
             raise ValueError("pass the same categorical columns to open_dataset as to the model.")
         values = table.load().astype(np.float64, copy=False)
-        coded = Coded(values, {place: own.texts for place, own in table.vocabularies.items()})
+        coded = Coded(values, {index: own.texts for index, own in table.vocabularies.items()})
     else:
         coded = coded_table(table, categorical)
     if not (is_usable := (np.abs(coded.values) <= LARGEST_VALUE).all(axis=1)).all():

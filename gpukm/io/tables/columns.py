@@ -28,7 +28,8 @@ VECTOR_NAME = re.compile(r"(.*[_ .-])?(emb|embeddings?|vec|vectors?|features)", 
 NAMED_PACKING = re.compile(r"^[\w+/=-]{20,}$|\d\.\d[^a-df-z]*\d\.\d")
 LIST_IN_TEXT = re.compile(r"\[(\s*-?\d+\.\d+(e-?\d+)?,){7}")  # longer than a bounding box
 # Fewer whole numbers than these could count up, or all differ, by chance.
-FEWEST_CONSECUTIVE, FEWEST_DENSE = 8, 20
+FEWEST_CONSECUTIVE = 8
+FEWEST_DENSE = 20
 SHORT_VECTOR = 3  # such as a position, which may be just one more fact about a row
 
 AN_ID = "an ID"

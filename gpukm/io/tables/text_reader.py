@@ -22,7 +22,8 @@ from gpukm.io.tables.delimited import TextFile, as_text
 from gpukm.io.tables.layout import YEARS
 from gpukm.io.tables.reader import Batch, Column, Kind, Reader
 
-SAMPLED_ROWS, SAMPLED_CELLS = 10_000, 100_000
+SAMPLED_ROWS = 10_000
+SAMPLED_CELLS = 100_000
 
 
 class TextReader(Reader):
