@@ -6,7 +6,7 @@ from typing import Any
 # What the process takes before it holds any rows. These are fixed, not measured as it runs, since
 # the size of a block follows from them and a seed must give the same bytes each time.
 PYTHON_BYTES = 70 * 10**6  # with NumPy, SciPy and their buffers
-TABLE_BYTES = 130 * 10**6  # Arrow, the pandas that it imports, and blocks being parsed
+TABLE_BYTES = 155 * 10**6  # Arrow, the pandas that it imports, and the blocks that it decodes
 LEAST_WORKING_BYTES = 8 * 10**6
 LABEL_BYTES = 4
 WEIGHT_BYTES = 8
