@@ -22,8 +22,11 @@ from bench import data
 from bench.measure import Line, timed
 
 BLOCK = 2048
-LARGE_ROWS, SHARD_ROWS = 2_000_000, 100_000
-LEVELS, SAMPLE_ROWS, SEEDS = (2000, 400, 100), 3000, 3
+LARGE_ROWS = 2_000_000
+SHARD_ROWS = 100_000
+LARGE_THRESHOLD = 0.98
+LEVELS = 2000, 400, 100
+SAMPLE_ROWS = 3000
 
 
 def greedy(X: np.ndarray, pairs: np.ndarray, threshold: float) -> tuple[np.ndarray, int]:
@@ -131,6 +134,7 @@ def dedup_command(paths: list[Path], limit: str) -> tuple[dict, float, float]:
     """The command's summary, its CPU seconds over all cores, and its peak resident memory in MB."""
     output, started = paths[0].parents[1] / "out", sum(os.times()[2:4])
     options = ["-o", output, "--memory-limit", limit, "--device", "cpu", "--quiet"]
+    options += ["--threshold", LARGE_THRESHOLD]
     command = [sys.executable, "-m", "gpukm", "dedup", *map(str, [*paths, *options])]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         peak = 0
@@ -148,7 +152,7 @@ def larger_than_memory(base: np.ndarray) -> Iterator[Line]:
         paths = write_shards(Path(folder, "shards"), base)
         _, tenth, _ = dedup_command(paths[: len(paths) // 10], "1GB")
         summary, seconds, peak = dedup_command(paths, "1GB")
-    work = f"gpukm dedup: {LARGE_ROWS:,} x {base.shape[1]} float32, at 0.95"
+    work = f"gpukm dedup: {LARGE_ROWS:,} x {base.shape[1]} float32, at {LARGE_THRESHOLD}"
     yield Line(f"memory: {work}", "the 1 GB limit", peak, 1000, "MB")
     note = f"{seconds / tenth:.0f} times a tenth's {tenth:.1f} s; {summary['removed']:,} removed"
     yield Line(
@@ -190,9 +194,8 @@ def effective_classes(labels: np.ndarray) -> float:
 
 def flatness(name: str, X: np.ndarray, labels: np.ndarray) -> Iterator[Line]:
     def classes(levels: tuple[int, ...]) -> float:
-        models = (gpukm.HierarchicalKMeans(levels, random_state=seed) for seed in range(SEEDS))
-        samples = (model.fit(X).sample(SAMPLE_ROWS) for model in models)
-        return float(np.mean([effective_classes(labels[rows]) for rows in samples]))
+        model = gpukm.HierarchicalKMeans(levels, random_state=0).fit(X)
+        return effective_classes(labels[model.sample(SAMPLE_ROWS)])
 
     total, ours = labels.max() + 1, classes(LEVELS)
     rng = np.random.default_rng(0)

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import gpukm
+from bench.data import like_embeddings
 from bench.dry_run import color
 
 Call = Callable[[], Any]
@@ -46,6 +48,12 @@ def predict(n: int, d: int, k: int, cupy: Any) -> Call:
     return partial(model.predict, _rows(cupy, n, d))
 
 
+def duplicates(n: int, d: int, cupy: Any) -> Call:
+    """From the host, which projects the rows: on one thread, so that the meter sees all of it."""
+    X = like_embeddings(n, d)
+    return threadpool_limits.wrap(1)(partial(gpukm.find_duplicates, X, device="cuda"))
+
+
 class Case(NamedTuple):
     name: str
     maker: Callable[[Any], Call]
@@ -62,6 +70,8 @@ CASES = [
     Case("greedy seeding, 1M x 768, k = 4,096", partial(greedy_seeding, 10**6, 768, 4096), 1.408),
     Case("batched, 32 x 65,536 x 128, k = 1,024", partial(batched, 32, 65536, 128, 1024), 0.460),
     Case("batched, 4,096 x 1,024 x 8, k = 16", partial(batched, 4096, 1024, 8, 16), 0.0442),
+    Case("near-duplicates, 20,000 x 384, in 200 cells", partial(duplicates, 20_000, 384)),
+    Case("near-duplicates, 200,000 x 384, in 632 cells", partial(duplicates, 200_000, 384)),
     Case("predict, 100 x 768, k = 4,096", partial(predict, 100, 768, 4096), 0.0079),
     Case("quantize, a 24-megapixel image on the device, dithered", color.large_image),
     Case("quantize, 1,000 images of 256 x 256 on the host, dithered", color.small_images),

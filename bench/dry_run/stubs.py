@@ -16,6 +16,9 @@ STUBS: dict[str, Callable[[Any], None]] = {}
 # Of the proposals in a round of seeding, as on embeddings.
 ACCEPTED = 0.85
 ROWS_PER_CLUSTER = 100
+# In a search for near-duplicates: the cells that a row visits, and rows per candidate pair.
+VISITS = 16
+ROWS_PER_PAIR = 10
 
 
 def stub(function: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -38,6 +41,30 @@ def add_partials(given: Any) -> None:
 
 
 STUBS["scan_and_sum"] = add_partials
+
+
+@stub
+def distance_table(given: Any) -> None:
+    if given.as_reported:
+        given.table.reshape(-1, given.k)[:] = np.where(np.arange(given.k) < VISITS, 1, 2)
+
+
+@stub
+def list_pairs(given: Any) -> None:
+    rows = np.arange(given.first, given.first + given.count).repeat(VISITS)
+    _add_pairs(given, rows)
+
+
+@stub
+def tile_pairs_tensor(given: Any) -> None:
+    _add_pairs(given, np.arange(0, len(given.rows), ROWS_PER_PAIR))
+
+
+def _add_pairs(given: Any, rows: np.ndarray) -> None:
+    pairs = given.meter.rng.permutation(rows) * given.k
+    pairs += given.meter.rng.integers(given.k, size=len(rows))
+    given.pairs[given.found[0] :][: len(pairs)] = pairs
+    given.found += len(pairs)
 
 
 @stub
