@@ -1,5 +1,6 @@
 """`find_duplicates` gives what a greedy pass over all pairs gives."""
 
+import gc
 import tempfile
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import gpukm
+from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.curation import axes, cells, duplicates, greedy, join, sketch
 from gpukm.curation.criterion import Threshold
 from gpukm.curation.duplicates import deduplicate
@@ -216,6 +218,19 @@ def test_progress_is_shown_only_if_asked_for(capsys):
     for verbose in (False, True):
         gpukm.find_duplicates(corpus(50, 4), verbose=verbose)
         assert ("comparing" in capsys.readouterr().err) == verbose
+
+
+def test_no_block_waits_for_the_garbage_collector():
+    """It may not run for gigabytes, since few Python objects are made."""
+    X = corpus(3000, 40)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(own) is DenseTiles for own in gc.get_objects())
+        gpukm.find_duplicates(X, memory_limit="2MB", device="cpu")
+        assert sum(type(own) is DenseTiles for own in gc.get_objects()) == before
+    finally:
+        gc.enable()
 
 
 def test_named_columns_must_agree():

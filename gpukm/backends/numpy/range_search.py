@@ -80,7 +80,8 @@ def _pairs_by_group(
         above = _rounded_up(reaches.table, scorer)
         return scorer, above, scorer.bound.max() + 4 * ROUNDING * above.max(initial=0)
 
-    def find(tile: slice, dtype: type = np.float32) -> Found | None:
+    def within(tile: slice, dtype: type) -> Found | None:
+        """None if float32 leaves too many pairs to re-check."""
         scorer, above, center_slack = prepared(dtype)
         rows = scorer.pack(tiles.read(tile))
         scores = np.ascontiguousarray(scorer.scores(rows))
@@ -97,13 +98,17 @@ def _pairs_by_group(
             is_within &= tiles.affine[index, 1] > 0
         unsure = np.flatnonzero(~is_within)
         if dtype is np.float32 and len(unsure) > MANY_CANDIDATES * len(bounds):
-            return find(tile, np.float64)
+            return None
         exact = tiles.pair_distances(index[unsure], centers, own[unsure], exact=True)
         limits = reaches.table[reaches.groups[index[unsure]], own[unsure]]
         is_within[unsure] = exact <= reaches.offsets[index[unsure]] + limits
         if not is_within[unsure].all():
             index, own = index[is_within], own[is_within]
-        return (index, own) if tally.admits(len(own)) else None
+        return index, own
+
+    def find(tile: slice) -> Found | None:
+        found = within(tile, np.float32) or within(tile, np.float64)
+        return found if found and tally.admits(len(found[0])) else None
 
     prepared(np.float32)  # once, before the threads start
     return tally.run(find, tiles.n, max(16, 2**19 // (len(centers) + tiles.width)))
