@@ -7,9 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-import unicodedata
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -169,21 +167,13 @@ def labelled_sets(folder: Path | None) -> Iterator[tuple[str, np.ndarray, np.nda
     topics = rng.choice(100, 100_000, p=shares / shares.sum())
     X = rng.normal(size=(100, 64))[topics] + rng.normal(size=(len(topics), 64))
     yield "generated topics", (X / np.sqrt(np.arange(4, 68))).astype(np.float32), topics
-    if folder is None:
-        return
-    names, tokens = (
-        (folder / f"{name}.txt").read_text(encoding="utf-8").removesuffix("\n").split("\n")
-        for name in ("names", "mbert")
-    )
-    scripts = [unicodedata.name(t[-1], "?").split()[0] if t[-1:].isalpha() else "?" for t in tokens]
-    for name, file, labels in [
-        ("Unicode names by first word", "names", [name.split()[0] for name in names]),
-        ("mbert tokens by script", "mbert", scripts),
-    ]:
-        common = [label for label, count in Counter(labels).items() if count >= 50 and label != "?"]
-        is_used = np.isin(labels, common)
-        codes = np.unique(np.array(labels)[is_used], return_inverse=True)[1]
-        yield name, np.load(folder / f"{file}.npy")[is_used], codes
+    if folder:
+        names = (folder / "names.txt").read_text(encoding="utf-8").split("\n")
+        words = np.array([name.split()[0] for name in names])
+        _, classes, sizes = np.unique(words, return_inverse=True, return_counts=True)
+        is_used = sizes[classes] >= 50
+        codes = np.unique(words[is_used], return_inverse=True)[1]
+        yield "Unicode names by first word", np.load(folder / "names.npy")[is_used], codes
 
 
 def effective_classes(labels: np.ndarray) -> float:

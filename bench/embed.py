@@ -77,8 +77,6 @@ def write_text(folder: Path) -> None:
         with safe_open(hf_hub_download(model, "model.safetensors"), "np") as tensors:
             (key,) = (key for key in tensors.keys() if key.endswith(suffix))  # noqa: SIM118
             np.save(folder / f"{name}.npy", tensors.get_tensor(key))
-    vocabulary = hf_hub_download(TOKEN_TABLES["mbert"][0], "vocab.txt")
-    (folder / "mbert.txt").write_bytes(Path(vocabulary).read_bytes())
     for name, texts in {"sentences": docstring_sentences(), "names": character_names()}.items():
         (folder / f"{name}.txt").write_text("\n".join(texts), encoding="utf-8")
         np.save(folder / f"{name}.npy", embed(texts))
