@@ -1,7 +1,9 @@
 """The plain data that algorithms own and backends fill in."""
 
+import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +61,17 @@ class Batches:
     @property
     def size(self) -> int:
         return len(self.offsets) * self.run
+
+    @cached_property
+    def stride(self) -> int:
+        """How far to move on between steps, so that every batch comes once in a pass.
+
+        Neighbouring batches hold neighbouring rows, which in a time series are near copies, and a
+        short memory would overfit them. The golden section keeps them farthest apart in time.
+        """
+        ideal = round(self.count * (3 - math.sqrt(5)) / 2)
+        nearby = (ideal + side * gap for gap in itertools.count() for side in (1, -1))
+        return next(own for own in nearby if math.gcd(own, self.count) == 1)
 
     def rows(self, step: int, start: int = 0, stop: int = 2**62) -> np.ndarray:
         """This step's rows in range(start, stop), ascending. By default, padding too."""

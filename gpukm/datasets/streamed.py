@@ -86,7 +86,8 @@ class Stream:
         current = (
             ahead[2] if ahead and is_ready else self._reader.submit(self._batch, batches, step)
         )
-        self._next_batch = batches, step + 1, self._reader.submit(self._batch, batches, step + 1)
+        step += batches.stride
+        self._next_batch = batches, step, self._reader.submit(self._batch, batches, step)
         return current.result()
 
     def _batch(self, batches: Batches, step: int) -> tuple[Any, np.ndarray, int]:

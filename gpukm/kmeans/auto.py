@@ -56,7 +56,7 @@ def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Sched
     enough = max(TUNING.fewest_passes, TUNING.settling_rows * k / n)
     passes = min(usual, TUNING.most_passes, enough)
     is_light = k * rows.width <= TUNING.light_row and n > 200 * k and not is_batch
-    finishing = 60 if is_light else min(spare // 4 * 2, 10)
+    finishing = 60 if is_light else min(spare // 8 * 2, 10)
     gain = min(1e-5, 5e-7 * k) / effort
     return Schedule(
         sample, iterations, patience, charge, effort * passes, int(effort * finishing), gain

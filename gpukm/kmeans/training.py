@@ -9,7 +9,7 @@ import numpy as np
 from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.state import BackendArray, Batches, Groups, Record, Start
-from gpukm.datasets.blocks import BlockRows
+from gpukm.datasets.blocks import Batch, BlockRows
 from gpukm.kmeans.checkpoint import State
 from gpukm.kmeans.tuning import TUNING
 
@@ -97,9 +97,10 @@ class Trainer:
 
     def step(self, step: int, decay: float | None) -> None:
         """Label a batch. With a `decay`, also scale every sum by it, and add the batch."""
-        rows, backend, batch, slot = self.rows, self.backend, (self.batches, step), self.slot(step)
+        rows, backend, slot = self.rows, self.backend, self.slot(step)
+        batch = self.batches, step * self.batches.stride
         if isinstance(rows, BlockRows) and rows.placement == "distributed":
-            return self._step_on_workers(rows, step, decay)
+            return self._step_on_workers(rows, batch, slot, decay)
         into = blank_record(backend, self.batches.size, self.clusters) if self.is_thinned else slot
         indices = None
 
@@ -118,14 +119,16 @@ class Trainer:
         elif indices is not None:
             backend.from_host(indices, slot.rows)
 
-    def _step_on_workers(self, rows: BlockRows, step: int, decay: float | None) -> None:
+    def _step_on_workers(
+        self, rows: BlockRows, batch: Batch, slot: Record, decay: float | None
+    ) -> None:
         """Each block is scored against a copy of the table, and the sums add up."""
-        table, slot = self.table, self.slot(step)
+        table = self.table
         start = self.start._replace(centers=table.centers, tallies=table.tallies)
         earlier = slot.labels if table.groups and not self.is_thinned else None
         share = self._slot_size / self.batches.size
         task = partial(_scored, start, table.groups, earlier, share)
-        sums, counts, parts = rows.map_reduce(task, (self.batches, step))
+        sums, counts, parts = rows.map_reduce(task, batch)
         self._keep(slot, Record(*map(np.concatenate, zip(*parts, strict=True))))
         if decay is not None:
             table.blend(sums, counts, decay)

@@ -17,8 +17,8 @@ class Tuning:
     cheap_work: int = 2**27
     # The same for each problem of a batch, where mini-batches come within 1% for far less.
     cheap_batch_work: int = 2**24
-    # Work that goes unnoticed in a call, about half a second, and so buys extra passes.
-    affordable_work: int = 2**36
+    # Work that goes unnoticed in a call, about a quarter of a second, and so buys extra passes.
+    affordable_work: int = 2**35
     # Up to this k x d, with many rows a cluster, bounds make late Lloyd iterations nearly free.
     light_row: int = 2**13
     # A mean of m rows is off by 1/m of its cluster's error, so a search sees differences of 1%.

@@ -180,3 +180,16 @@ def test_heavy_tails_end_alike_whatever_the_seed():
     X = np.random.default_rng(0).standard_cauchy((60_000, 4))
     inertias = [KMeans(50, random_state=seed, device="cpu").fit(X).inertia_ for seed in (0, 1, 7)]
     assert max(inertias) < 1.05 * min(inertias)
+
+
+@pytest.mark.parametrize("count", [1, 2, 12, 24, 57])
+def test_a_pass_has_every_row_once_and_neighbours_far_apart_in_time(count):
+    with placed_rows(blobs(1000, 2), None, "cpu") as rows:
+        batches = partition(rows, count, 3, np.random.default_rng(0))
+        trainer = Trainer(rows, start_from(rows, blobs(3, 2), np.ones(1), 1), batches)
+        for step in range(count):
+            trainer.step(step, 0.9)
+    entries = np.flatnonzero(trainer.record.scores[:, 2])
+    assert sorted(trainer.record.rows[entries]) == list(range(1000))
+    steps = (entries // batches.size)[trainer.record.rows[entries].argsort()]
+    assert count < 12 or np.median(np.abs(np.diff(steps))) >= count // 5
