@@ -235,3 +235,25 @@ def test_other_element_types_are_scaled():
 def test_bad_input_is_described(image, options, message):
     with pytest.raises(ValueError, match=message):
         quantize(image, **options)
+
+
+def test_a_palette_too_long_for_merged_seeds_gets_the_default_fit(monkeypatch):
+    image = PHOTO[::14, ::14]
+    merged = quantize(image, 40, pinned="red", device="cpu")
+    monkeypatch.setattr("gpukm.color.palette.MOST_MERGED_SEEDS", 8)
+    result = quantize(image, 40, pinned="red", device="cpu")
+    assert len(result.palette) == 40 and result.mse == pytest.approx(merged.mse, rel=0.1)
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 9999), spare=st.integers(0, 3), quality=st.sampled_from([None, 0, 60]))
+def test_pins_and_alpha_fit_in_the_shortest_palettes(seed, spare, quality):
+    rng = np.random.default_rng(seed)
+    image = rng.choice([0, 1, 254, 255], (3, 4, 4)).astype(np.uint8)
+    pins = np.unique(rgba(rng.choice([0, 1, 255], (3, 4))), axis=0)
+    size = len(pins) + 2 + spare
+    result = quantize(image, size, pinned=pins, quality=quality, space="perceptual", device="cpu")
+    assert len(result.palette) <= size
+    assert_array_equal(rgba(result.palette)[: len(pins)], pins)
+    for level in (0, 255):
+        assert (rgba(shown(result))[image[..., 3] == level, 3] == level).all()
