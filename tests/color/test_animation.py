@@ -134,7 +134,10 @@ def test_a_gif_keeps_the_speed_with_delays_that_browsers_honour(tmp_path, rate):
     round_trip(first, tmp_path, output="out.gif", **saving)
     frames, durations = played(tmp_path / "out.gif")
     assert durations.min() >= 20 and len(frames) >= 2 * min(rate, 50)
-    assert_allclose(durations.cumsum(), (frames[:, 0, 0, 0] + 1.0) * 1000 / rate, atol=20)
+    first.save(tmp_path / "source.png", **saving)
+    with Image.open(tmp_path / "source.png") as source:  # older Pillow rounds it to milliseconds
+        duration = source.info["duration"]
+    assert_allclose(durations.cumsum(), (frames[:, 0, 0, 0] + 1.0) * duration, atol=20)
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.gif"])

@@ -177,6 +177,12 @@ class Card:
     def pointerGetMemoryType(self, address):
         return 2 if self._is_on_device(address) else int(address in _memory)
 
+    def pointerGetAttributes(self, address):
+        from cupy_backends.cuda.api.runtime import PointerAttributes
+
+        kind = self.pointerGetMemoryType(address)
+        return PointerAttributes(self.thread.device, address, address * (kind != 2), kind)
+
     def _is_on_device(self, address):
         return any(0 <= address - start < size for start, size in list(self._allocations.items()))
 

@@ -36,6 +36,7 @@ def _call(name, *arguments):
 def _stub(name, signature):
     """C that passes a call on to Python. Unlike a ctypes callback, it lets exceptions through."""
     result, listed = re.fullmatch(r"(.*?)\((.*)\)", signature).groups()
+    result = "PyObject*" if "__pyx_obj" in result else result
     types = [own for own in listed.split(", ") if not re.search("__pyx_|^void$", own)]
     parameters = ", ".join(f"{own} a{index}" for index, own in enumerate(types))
     codes = "".join("O" if "PyObject" in own else "L" for own in types)

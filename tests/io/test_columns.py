@@ -89,12 +89,20 @@ def spark(row, is_sparse):
     return {"type": 0, "size": 4, "indices": [3, 0, 1, 2], "values": [row[3], *row[:3]]}
 
 
+SPARK_VECTOR = pa.struct(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
 TYPED = {
     "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(X),
     "2-D tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(X.reshape(40, 2, 2)),
     "nested": pa.array(X.reshape(40, 1, 4).tolist()),
     "large": pa.array(X.tolist(), pa.large_list(pa.float64())),
-    "spark": pa.array([spark(row, index % 3 == 1) for index, row in enumerate(X.tolist())]),
+    "spark": pa.array([spark(row, i % 3 == 1) for i, row in enumerate(X.tolist())], SPARK_VECTOR),
 }
 
 
