@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 import gpukm
-from gpukm.color.palette_files import as_palette, write_palette
+from gpukm.color.palette_files import as_palette, encode_palette
 from tests.data import blobs
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -44,11 +44,8 @@ def write_samples(folder):
     yield from ((path, read_rows) for path in sorted(folder.glob("a.*")))
     yield FIXTURES / "model-format-2.npz", read_model
     for kind, name in [("json", "p.json"), ("gpl", "p.gpl"), ("swatch", "p.png")]:
-        write_palette(
-            folder / name,
-            np.arange(16, dtype=np.uint8).reshape(4, 4) | np.uint8([0, 0, 0, 255]),
-            kind,
-        )
+        rgba = np.arange(16, dtype=np.uint8).reshape(4, 4) | np.uint8([0, 0, 0, 255])
+        (folder / name).write_bytes(encode_palette(rgba, kind))
         yield folder / name, lambda path: as_palette(path, "palette")
     frames = [Image.fromarray((np.eye(8, k=shift) * 200).astype(np.uint8)) for shift in range(2)]
     for name in ("i.png", "i.gif", "i.tiff", "i.webp"):

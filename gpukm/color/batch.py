@@ -144,8 +144,7 @@ def _write(loaded: _Loaded, result: results.Quantized, settings: Settings) -> Ou
         check_quality(result, settings.recipe)
     except QualityError as error:
         return _skipped(loaded, TOO_POOR, str(error))
-    # The mark lets a later run replace the file, so one that may be the only copy gets none.
-    is_marked = not (settings.strip or job.is_in_place or job.target == STREAM)
+    is_marked = not (settings.strip or job.target == STREAM)  # so a later run may replace it
     data = results.encode(result, job.file_format, is_marked)
     if settings.skip_if_larger and len(data) >= loaded.size:
         return _skipped(loaded, TOO_LARGE, f"its {loaded.size:,} bytes would become {len(data):,}.")

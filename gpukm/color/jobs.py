@@ -33,10 +33,6 @@ class Job(NamedTuple):
     stale: tuple[Path, ...] = ()  # earlier exports that would not match the new output
     refusal: str = ""  # why it must not be written
 
-    @property
-    def is_in_place(self) -> bool:
-        return os.path.abspath(self.source) == os.path.abspath(self.target)
-
 
 class Existing(NamedTuple):
     palette: np.ndarray | None = None
@@ -133,8 +129,8 @@ def _checked(job: Job, read: set, claimed: set[str], is_named: bool, force: bool
     """The job with its stale exports, or with the reason why it must not run."""
     source, target = job.source, job.target
     old, foreign, stale = existing_output(target), [], []
-    if _identity(target) in read and not (force and job.is_in_place):
-        remedy = "choose another output" + ", or add --force" * job.is_in_place
+    if _identity(target) in read:
+        remedy = "choose another output, since not even --force writes over an input"
         return job._replace(refusal=f"writing {target} would overwrite an original; {remedy}.")
     if os.path.lexists(target) and not (old.is_ours or is_named):
         foreign.append(target)

@@ -140,17 +140,15 @@ def test_only_gpukms_own_files_are_replaced(run, photos):
     assert run("quantize", photos / "a.jpg", "-o", photos / "b.png")[0] == 0
 
 
-def test_ext_writes_beside_the_inputs_and_in_place_only_by_force(run, photos):
+def test_ext_writes_beside_the_inputs_and_never_over_them(run, photos):
     before = contents(photos)
     for _ in range(2):
         assert run("quantize", photos, "--ext", "-fs8.gif", "-k", 4)[0] == 0
         added = contents(photos).keys() - before.keys()
         assert added == {"a.jpg-fs8.gif", "a.png-fs8.gif", "trip/b-fs8.gif"}
     assert run("quantize", photos / "a.png", "--ext", ".png", "-k", 4)[0] == 1
+    assert run("quantize", photos / "a.png", "--ext", ".png", "-k", 4, "-f")[0] == 1
     assert before.items() <= contents(photos).items()
-    assert run("quantize", photos / "a.png", "--ext", ".png", "-k", 4, "-f")[0] == 0
-    assert len(quantize(photos / "a.png").palette) == 4
-    assert run("quantize", photos / "a.jpg", "-o", photos)[0] == 1  # a.png is now the only copy
     assert "6 written" in run("quantize", photos, "--ext", "-fs8.gif", "-o", photos / "out")[1]
 
 
