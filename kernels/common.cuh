@@ -75,6 +75,17 @@ __device__ __forceinline__ T block_sum(T value, T* scratch) {
     return lane_sum(lane < static_cast<int>(blockDim.x) / WARP ? scratch[lane] : T(0));
 }
 
+// The sum over this thread and all lower ones of the block. `scratch` holds one value per warp.
+template <typename T>
+__device__ __forceinline__ T block_prefix(T value, T* scratch) {
+    value = lane_prefix(value);
+    __syncthreads();  // an earlier call may still be reading
+    if (threadIdx.x % WARP == WARP - 1) scratch[threadIdx.x / WARP] = value;
+    __syncthreads();
+    for (int warp = 0; warp < static_cast<int>(threadIdx.x) / WARP; ++warp) value += scratch[warp];
+    return value;
+}
+
 // Leaves the lowest (distance, centre) pair of the warp in every lane; ties go to the lower centre.
 __device__ __forceinline__ void warp_nearest(double& distance, int& center) {
 #pragma unroll

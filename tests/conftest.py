@@ -68,6 +68,7 @@ def _scale_down(monkeypatch):
     for module in (plan, pruning):
         monkeypatch.setattr(module, "PRUNING_WORK", 0)
     monkeypatch.setattr(plan, "SCANNED_ROWS", 200)
+    monkeypatch.setattr(plan, "FEW_ROWS", 0)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ inside every launch, copy and allocation, so it shows the time of gpukm's own Py
 
 import math
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ import numpy as np
 
 from bench.dry_run.stubs import STUBS
 from gpukm.backends.cuda import check, probe, runtime, sources
+from gpukm.backends.cuda.launch import NULL
 
 MEMORY = 80 * 10**9
 H100 = {
@@ -43,6 +45,7 @@ class Meter:
     def reset(self) -> None:
         self.counts: Counter[str] = Counter()
         self.launches: list[Launched] = []
+        self.arrays: list[np.ndarray] = []
         self.rng = np.random.default_rng(0)
         self.notes: dict[str, Any] = {}  # what one stub leaves for another
         self.captured: list[Callable[[], None]] | None = None
@@ -57,11 +60,14 @@ METER = Meter()
 
 
 def untimed(call: Callable[..., Any]) -> Callable[..., Any]:
+    main = threading.get_ident()  # the meter follows no other thread
+
     @wraps(call)
     def stopped(*arguments: Any, **options: Any) -> Any:
         before = time.thread_time()
         result = call(*arguments, **options)
-        METER.started += time.thread_time() - before
+        if threading.get_ident() == main:
+            METER.started += time.thread_time() - before
         return result
 
     return stopped
@@ -102,6 +108,7 @@ class Context:
 
 class Array:
     device = Context()
+    ptr = 0
 
     def __init__(self, values: np.ndarray) -> None:
         self.values, self.dtype, self.flags = values, values.dtype, values.flags
@@ -112,8 +119,13 @@ class Array:
         return self.values.ndim
 
     @property
-    def data(self) -> SimpleNamespace:
-        return SimpleNamespace(ptr=self.values.ctypes.data)
+    def data(self) -> "Array":
+        return self
+
+    @untimed
+    def memset_async(self, byte: int, size: int) -> None:
+        if size < 2**20:  # larger ones are not read back, and would only take memory
+            self.values[...] = byte
 
     def __len__(self) -> int:
         return len(self.values)
@@ -135,14 +147,18 @@ class Array:
         return out
 
     @untimed
-    def set(self, host: np.ndarray) -> None:
+    def set(self, host: np.ndarray, stream: Any = None) -> None:
         METER.counts.update(uploads=1, bytes_to_device=self.nbytes)
         self.values[...] = host
 
 
 @untimed
 def empty(shape: Any, dtype: Any) -> Array:
-    return Array(np.zeros(shape, dtype))
+    """Large arrays are kept mapped, since CuPy's pool too would not hand their memory back."""
+    array = Array(np.zeros(shape, dtype))
+    if array.nbytes >= 2**16:
+        METER.arrays.append(array.values)
+    return array
 
 
 def asarray(values: Any) -> Array:
@@ -179,7 +195,7 @@ class Kernel:
 def _plain(value: Any) -> Any:
     if isinstance(value, Array):
         return value.values
-    return None if value is runtime.NULL else value.item()
+    return None if value is NULL else value.item()
 
 
 def _module() -> SimpleNamespace:

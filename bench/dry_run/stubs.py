@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.state import RUNNING, STOPPED
+from gpukm.kmeans.tuning import TUNING
 
 STUBS: dict[str, Callable[[Any], None]] = {}
 # Of the proposals in a round of seeding, as on embeddings.
@@ -27,9 +28,14 @@ def stub(function: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 @stub
-def survey_columns(given: Any) -> None:
+def column_moments(given: Any) -> None:
     """Columns of mean 0 and variance 1."""
-    given.partials[:] = 0, given.n / len(given.partials), -5, 5, given.n, 0
+    given.partials[:] = 0, given.n / len(given.partials), -5, 5, given.n, given.n, 0
+
+
+@stub
+def merge_moments(given: Any) -> None:
+    given.partials[0, :, 1] *= given.bands
 
 
 @stub
@@ -75,9 +81,16 @@ def recheck(given: Any) -> None:
 
 @stub
 def choose_seeds(given: Any) -> None:
-    count = min(given.wanted, max(1, int(given.count * ACCEPTED / given.trials)))
-    given.seeds[:] = -1
-    given.seeds[:, :count] = np.arange(count)
+    count = min(given.wanted, max(1, int(given.count * ACCEPTED / getattr(given, "trials", 1))))
+    given.counts[:] = np.minimum(given.counts + count, given.k)
+
+
+STUBS["accept_seeds"] = choose_seeds
+
+
+@stub
+def solve_problems(given: Any) -> None:
+    given.results[:] = 1
 
 
 @stub
@@ -89,7 +102,27 @@ def conclude_step(given: Any) -> None:
 
 
 @stub
+def price_clusters(given: Any) -> None:
+    """Totals at which the moves below promise nearly enough for another pass, but not quite."""
+    moves = min(given.k * TUNING.moved_share, TUNING.most_moves)
+    given.totals[:] = moves * 20 * ROWS_PER_CLUSTER / TUNING.worth_a_pass
+
+
+@stub
+def pick_victims(given: Any) -> None:
+    firsts = np.arange(0, given.clusters, given.k)[:, None]
+    given.victims[:] = firsts + np.arange(given.width)
+    given.victim_losses[:] = np.linspace(0, 5 * ROWS_PER_CLUSTER, given.width)
+
+
+@stub
+def pick_donors(given: Any) -> None:
+    lasts = np.arange(given.k - 1, given.clusters, given.k)[:, None]
+    given.donors[:] = (lasts - np.arange(given.count)).ravel()
+    given.donor_errors[:] = 100 * ROWS_PER_CLUSTER
+
+
+@stub
 def cut_sets(given: Any) -> None:
-    cuts = given.results[: 2 * given.grid[0]]
-    cuts[::2] = given.meter.rng.uniform(0, 5, given.grid[0]) * ROWS_PER_CLUSTER
-    cuts[1::2] = ROWS_PER_CLUSTER
+    given.results[:, 0] = given.meter.rng.uniform(0, 20 * ROWS_PER_CLUSTER, given.grid[0])
+    given.results[:, 1] = ROWS_PER_CLUSTER

@@ -20,6 +20,7 @@ from gpukm.backends.state import (
     BackendArray,
     Batches,
     Controls,
+    FittedStack,
     Groups,
     Moments,
     Progress,
@@ -27,6 +28,9 @@ from gpukm.backends.state import (
     Prospects,
     Record,
     Scatter,
+    Shortlist,
+    SmallFit,
+    Stakes,
     Start,
 )
 
@@ -226,6 +230,11 @@ class Block(Rows):
             indices.repeat(self.length) if self.problems > 1 else np.broadcast_to(indices, self.n)
         )
 
+    def unstacked(self, labels: BackendArray, k: int) -> BackendArray:
+        """Shape (problems, length): each problem's own labels. `labels` may be overwritten."""
+        firsts = np.arange(0, self.problems * k, k, dtype=np.int32)
+        return labels.reshape(self.problems, -1) - firsts[:, None]
+
     def totals(self, centers: BackendArray, labels: BackendArray) -> np.ndarray:
         """The second result of `label`."""
         distances = self.residuals(centers, labels)
@@ -237,6 +246,16 @@ class Block(Rows):
         """Each row's D² once the rows in `seeds` are seeds too. `nearest` may be overwritten."""
         centers = self.as_centers(seeds.ravel())
         return self.residuals(centers, self.nearest(centers), nearest)
+
+    def expect_training(self, has_groups: bool) -> None:
+        """A hint that mini-batch training will follow seeding."""
+
+    def seed_queue(self, fractions: np.ndarray, k: int) -> "Seeds | None":
+        return None
+
+    def small_fits(self, fit: SmallFit) -> FittedStack | None:
+        """Its random choices are its own, so it is held to the plain fit's quality."""
+        return None
 
     def lloyd_sums(self, centers: np.ndarray) -> "LloydSums | None":
         return None
@@ -252,6 +271,18 @@ def _problem_sums(block: Block, first: int) -> tuple[np.ndarray]:
 def _problem_scatter(means: np.ndarray, block: Block, first: int) -> tuple[np.ndarray, list]:
     totals = block.totals(means, block.problem_labels())[:, 0]
     return totals, [(first, totals[0])]
+
+
+class Seeds(Protocol):
+    """Rounds of D² seeding. `PlainSeeds` in kmeans/seeding.py defines them."""
+
+    def add_round(
+        self, randoms: np.ndarray, strata: np.ndarray | None, wanted: int, trials: int
+    ) -> None:
+        """`randoms` has the fractions that draw proposals, then their uniforms."""
+
+    def found(self) -> tuple[np.ndarray, np.ndarray]:
+        """Shape (problems, k): the seeds; and how many of them each problem has so far."""
 
 
 class LloydSums(Protocol):
@@ -325,6 +356,18 @@ class CenterTable(ABC):
         They share out the donor's weight, and their rows in `record` lose their labels.
         """
 
+    # Fast paths, as for `Block`.
+
+    def shortlist(
+        self, rows: Rows, record: Record, stakes: Stakes, rng: np.random.Generator
+    ) -> Shortlist | None:
+        """As `shortlist` in kmeans/relocation.py."""
+        return None
+
+    def regroup(self, centers: Block, centroids: BackendArray) -> bool:
+        """As `regroup` in kmeans/groups.py, from `centroids`; `restart` then keeps the groups."""
+        return False
+
 
 class Backend(ABC):
     name: str  # "cpu" or "cuda:N"
@@ -332,6 +375,8 @@ class Backend(ABC):
     batch_values: int  # the most rows x columns in a training batch
     stack_values: int  # the most rows x columns in a stack of problems
     record_rows: int  # how many rows' scores training may always keep
+    table_entries = 0  # how far a table of distances for seeding may grow with the rows
+    parallel_stacks = 2  # how many stacks of problems it takes to keep the device busy
 
     def batch_rows(self, width: int) -> int:
         return max(1, self.batch_values // max(width, 16))
@@ -373,15 +418,26 @@ class Backend(ABC):
     def from_host(self, array: np.ndarray, into: BackendArray = None) -> BackendArray:
         """Written `into` an array if one is given. A broadcast scalar fills a new one."""
 
+    def fetch(self, *results: BackendArray) -> list[np.ndarray]:
+        """`to_host` for several arrays, with one wait."""
+        return [self.to_host(result) for result in results]
+
+    def nearest_few(self, matrix: Any, centers: np.ndarray, metric: Metric) -> BackendArray:
+        """A fast path, outside `active`: exact labels of dense rows, by stored centres, or None."""
+        return None
+
     def each(self, work: Callable[[int], Any], count: int) -> None:
         """Call `work` for each of `count` small jobs, in any order."""
         for index in range(count):
             work(index)
 
     def stage(
-        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
+        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray, int], Any]
     ) -> Any:
-        """An array for `load`, which `fill` writes on the host. It may run beside other calls."""
+        """An array for `load`. It may run beside other calls.
+
+        `fill` writes rows on the host, from the given one onward. Several threads may call it.
+        """
         block = np.empty(shape, dtype)
-        fill(block)
+        fill(block, 0)
         return block

@@ -122,10 +122,10 @@ class Projection(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """For the two-level search. No group is empty."""
+    """For the two-level search. No group is empty, unless a table's own `regroup` made them."""
 
-    centroids: np.ndarray
-    labels: np.ndarray  # each centre's group
+    centroids: BackendArray
+    labels: BackendArray  # each centre's group
 
 
 class Prospects(NamedTuple):
@@ -135,6 +135,60 @@ class Prospects(NamedTuple):
     counts: np.ndarray  # the rows that this was judged on
     is_redundant: np.ndarray  # whether each victim is within reach of an earlier one
     halves: BackendArray  # shape (donors, 2, d + 2): each side's mean, share of weight, and rows
+
+
+class Stakes(NamedTuple):
+    """How a round of relocation prices each cluster. The arrays have shape (problems, k)."""
+
+    costs: np.ndarray  # scales the utility that removing its centre would lose; infinite to keep it
+    values: np.ndarray  # scales what splitting it would gain
+    is_young: np.ndarray  # whether to keep it if it has no rows yet
+    most: np.ndarray  # moves, by problem
+    donors_per_move: int
+    neighbourly: float  # a victim's reach, over its utility a row
+
+
+class Shortlist(NamedTuple):
+    """The candidates of a round of relocation. Clusters are indices into the stack."""
+
+    errors: np.ndarray  # each problem's total
+    valued_errors: np.ndarray  # the same, with each cluster's times its value
+    victims: np.ndarray  # each problem's cheapest centres, in order
+    losses: np.ndarray  # theirs
+    is_donor: np.ndarray  # which of each problem's slots hold a donor
+    donors: np.ndarray  # flat, like the next two
+    donor_errors: np.ndarray
+    splits: np.ndarray  # each donor's index into `prospects.halves`
+    prospects: Prospects | None  # None if there is no donor
+
+
+class SmallFit(NamedTuple):
+    """The default fit of problems that are small enough to be searched whole.
+
+    `Tuning` and `Schedule` in kmeans/ explain the numbers.
+    """
+
+    k: int
+    seed: int
+    trials: int
+    iterations: int  # of the search
+    patience: int
+    trial_iterations: int
+    trial_gain: float
+    relaxation: float
+    optimism: float
+    neighbourly: float
+    charge: float
+    max_iter: int
+
+
+class FittedStack(NamedTuple):
+    """With a leading axis of problems."""
+
+    centers: BackendArray
+    labels: BackendArray
+    inertias: np.ndarray
+    is_complete: np.ndarray  # whether every cluster has weight
 
 
 RUNNING, STOPPED, HAS_EMPTY = range(3)  # move_centers.cu has the same

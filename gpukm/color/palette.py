@@ -19,8 +19,9 @@ from gpukm.backends.pixels import (
     to_rgba,
 )
 from gpukm.backends.protocol import Backend
+from gpukm.backends.state import FittedStack
 from gpukm.color.spaces import to_colors
-from gpukm.kmeans.fit import FittedStack, Settings, fit_stack
+from gpukm.kmeans.fit import Settings, fit_stack
 
 POOLS_PER_ENTRY = 12
 FEWEST_POOLS = 2048

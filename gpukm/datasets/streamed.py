@@ -1,8 +1,10 @@
 """Blocks read from a dataset in turn. The next is read and copied while one is worked on."""
 
 import math
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -61,11 +63,20 @@ class Stream:
 
     def _staged(self, ranges: np.ndarray, size: int) -> Any:
         """These ranges of rows, and copies of the last up to `size`."""
+        ends = np.diff(ranges).ravel().cumsum()
+        # A shard that cannot seek is copied to a file by whichever thread reads it first.
+        can_seek = all(shard.can_seek for shard in self.dataset.shards)
+        turn = nullcontext() if can_seek else threading.Lock()
 
-        def fill(out: np.ndarray) -> None:
-            count = int(np.diff(ranges).sum())
-            self.dataset.read(ranges, out[:count])
-            out[count:] = out[count - 1]
+        def fill(out: np.ndarray, first: int) -> None:
+            start, stop = min(first, ends[-1] - 1), min(first + len(out), ends[-1])
+            low, high = ends.searchsorted([start + 1, stop])
+            own = ranges[low : high + 1].copy()
+            own[0, 0] = own[0, 1] - (ends[low] - start)
+            own[-1, 1] -= ends[high] - stop
+            with turn:
+                self.dataset.read(own, out[: stop - start])
+            out[stop - start :] = out[stop - start - 1]
 
         return self.backend.stage((size, self.dataset.d), self.dataset.dtype, fill)
 

@@ -9,11 +9,12 @@ from gpukm.backends import arrays
 from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.protocol import Backend
 from gpukm.backends.select import choose_backend
+from gpukm.backends.state import FittedStack
 from gpukm.datasets.checks import as_centers, bad_row_error
 from gpukm.datasets.parameters import as_generator, check_count, check_effort
 from gpukm.datasets.problems import Problems
 from gpukm.errors import BadRow
-from gpukm.kmeans.fit import Settings, fit_stack
+from gpukm.kmeans.fit import Settings, fit_stack_in_place
 from gpukm.kmeans.tuning import TUNING
 
 
@@ -76,17 +77,13 @@ def batched_kmeans(
         short = lengths.argmin()
         raise ValueError(f"X[{short}] has n_samples={lengths[short]}, below n_clusters={k}.")
     starts = _as_starts(init, problems, k)
-    centers = np.empty((len(problems), k, problems.d), problems.center_dtype)
-    inertia, used = np.empty(len(problems)), np.empty(len(problems), bool)
-    labels: Any = np.empty((len(problems), 0 if problems.is_ragged else lengths[0]), np.int32)
-    labels = list(labels) if problems.is_ragged else labels
-
     caller = X[0] if problems.is_ragged else X
     backend = choose_backend(device, caller).backend
     most_rows = backend.stack_values // (problems.d + 4) if k < TUNING.two_level_clusters else 1
-    # Two stacks at least, if they are not tiny, keep two cores busy.
-    stacks = problems.stacks(min(most_rows, max(lengths.sum() // 2, backend.stack_values >> 8)))
-    generators = rng.spawn(len(stacks))
+    even_share = lengths.sum() // backend.parallel_stacks  # but stacks should not be tiny
+    stacks = problems.stacks(min(most_rows, max(even_share, backend.stack_values >> 8)))
+    generators, fits = rng.spawn(len(stacks)), {}
+    stays = len(stacks) == 1 and not problems.is_ragged and arrays.gpu_of(X) is not None
 
     def fit_one(job: int) -> None:
         indices, (matrix, weights) = stacks[job], problems.stacked(stacks[job])
@@ -98,28 +95,42 @@ def batched_kmeans(
         start = "k-means++" if starts is None else starts[indices].reshape(-1, problems.d)
         settings = Settings(k, start, max_iter=max_iter, tol=0, effort=effort)
         rows = rows.subset(None, weights, len(indices))
-        found = fit_stack(rows, settings, generators[job], len(problems))
-        centers[indices], inertia[indices] = found.centers, found.inertias
-        used[indices] = found.is_complete
-        if problems.is_ragged:
-            for index, own in zip(indices.tolist(), found.labels, strict=True):
-                labels[index] = arrays.labels_like(X[index], own[: lengths[index]])
-        else:
-            labels[indices] = found.labels
+        found = fit_stack_in_place(rows, settings, generators[job], len(problems))
+        centers, labels = found[:2] if stays else backend.fetch(*found[:2])
+        fits[job] = found._replace(centers=centers, labels=labels)
 
     with backend.active():
         if lengths.max() * problems.d <= backend.batch_values:
             backend.each(fit_one, len(stacks))
         else:  # each keeps the device busy by itself
             Backend.each(backend, fit_one, len(stacks))
+    centers, labels, inertia, used = _joined(problems, stacks, fits)
     inertia[problems.is_weightless] = 0
     if short := np.count_nonzero(~used):
         from sklearn.exceptions import ConvergenceWarning
 
         message = f"{short:,} problem(s) have fewer distinct clusters than n_clusters ({k})."
         warnings.warn(f"{message} Possibly due to duplicate points.", ConvergenceWarning, 2)
-    labels = labels if problems.is_ragged else arrays.labels_like(X, labels)
+    if problems.is_ragged:
+        labels = [arrays.labels_like(item, own) for item, own in zip(X, labels, strict=True)]
+    else:
+        labels = arrays.labels_like(X, labels)
     return BatchedResult(arrays.like(caller, centers), labels, arrays.like(caller, inertia))
+
+
+def _joined(
+    problems: Problems, stacks: list[np.ndarray], fits: dict[int, FittedStack]
+) -> FittedStack:
+    """In the caller's order. A ragged batch gets a list of labels."""
+    if len(stacks) == 1 and not problems.is_ragged:
+        return fits[0]
+    centers, labels, *others = zip(*(fits[job] for job in range(len(stacks))), strict=True)
+    if not problems.is_ragged:
+        return FittedStack(*map(np.concatenate, (centers, labels, *others)))
+    order, padded = np.concatenate(stacks).argsort(), [own for stack in labels for own in stack]
+    centers, inertias, is_complete = (np.concatenate(part)[order] for part in (centers, *others))
+    trimmed = [padded[slot][:n] for slot, n in zip(order, problems.lengths, strict=True)]
+    return FittedStack(centers, trimmed, inertias, is_complete)
 
 
 def _as_starts(init: Any, problems: Problems, k: int) -> np.ndarray | None:

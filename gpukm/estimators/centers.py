@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpukm.backends import arrays
 from gpukm.backends.metric import metric_named, takes_sparse
 from gpukm.backends.protocol import Rows
+from gpukm.backends.select import choose_backend
 from gpukm.datasets.categories import Coded, Mixed
 from gpukm.datasets.checks import as_centers, as_matrix
 from gpukm.datasets.dataset import Dataset, Scaling
@@ -59,8 +60,23 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """
         if arrays.is_dask(X):
             return self._lazily("predict", X)
-        with self._query(X) as (rows, predictor):
+        matrix = self._checked(X)
+        if (labels := self._predict_few(matrix)) is not None:
+            return arrays.labels_like(X, labels)
+        with self._query_checked(matrix) as (rows, predictor):
             return arrays.labels_like(X, predictor.labels(rows))
+
+    def _predict_few(self, matrix: Any) -> Any:
+        """The labels, if the model is only centres and the backend has a short cut; or None."""
+        is_plain = self.outlier_factor is None and self.memory_limit is None
+        if not is_plain or hasattr(self, "_numbering") or hasattr(self, "_mixed"):
+            return None
+        if isinstance(matrix, Dataset) or arrays.is_sparse(matrix):
+            return None
+        backend = choose_backend(self.device, matrix).backend
+        if backend.name == "cpu":
+            return None
+        return backend.nearest_few(matrix, self.as_model().centers, metric_named(self.metric))
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre.
@@ -228,9 +244,15 @@ class CenterEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             return self.scaling_.apply(matrix).astype(dtype)
         return as_dataset(matrix).scaled(self.scaling_)
 
+    def _query(
+        self, X: Any, sample_weight: Any = None
+    ) -> AbstractContextManager[tuple[Rows, Predictor]]:
+        return self._query_checked(self._checked(X), sample_weight)
+
     @contextmanager
-    def _query(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Rows, Predictor]]:
-        matrix = self._checked(X)
+    def _query_checked(
+        self, matrix: Any, sample_weight: Any = None
+    ) -> Iterator[tuple[Rows, Predictor]]:
         # Streaming avoids a whole scaled copy.
         is_scaled = isinstance(matrix, Dataset) and matrix.scaling is not None
         with self._placed(matrix, sample_weight, is_one_pass=True, must_stream=is_scaled) as rows:

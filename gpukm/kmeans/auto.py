@@ -13,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.protocol import Block, Rows
-from gpukm.backends.state import BackendArray, Projection
+from gpukm.backends.state import BackendArray, Projection, SmallFit
 from gpukm.kmeans import local_search, minibatch
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured
 from gpukm.kmeans.monitor import Monitor
+from gpukm.kmeans.seeding import greedy_trials
 from gpukm.kmeans.tuning import TUNING
+
+SEARCH_SHARE = 0.8  # of max_iter, when only Lloyd follows the search
 
 
 class Schedule(NamedTuple):
@@ -63,6 +66,25 @@ def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Sched
     )
 
 
+def small_fit(plan: Schedule, k: int, max_iter: int, rng: np.random.Generator) -> SmallFit:
+    """For a backend, all that `improve` would do with a `plan` that has no mini-batch passes."""
+    max_iter = min(max_iter, 2**30)  # kernels count in 32 bits
+    return SmallFit(
+        k=k,
+        seed=int(rng.spawn(1)[0].integers(2**63)),  # a backend that declines uses up no draws
+        trials=greedy_trials(k),
+        iterations=min(plan.search_iterations, int(SEARCH_SHARE * max_iter / plan.search_charge)),
+        patience=min(plan.patience, 2**30),
+        trial_iterations=TUNING.trial_iterations,
+        trial_gain=TUNING.trial_gain,
+        relaxation=TUNING.relaxation,
+        optimism=local_search.optimism_at(plan.patience),
+        neighbourly=TUNING.neighbourly,
+        charge=plan.search_charge,
+        max_iter=max_iter,
+    )
+
+
 def improve(
     rows: Rows,
     sample: Block | None,
@@ -80,7 +102,9 @@ def improve(
         return 0 if monitor.stopped else math.floor(max_iter - monitor.passes + 1e-9)
 
     share = plan.search_charge * (sample.n / rows.n if sample else 1)
-    spare = max_iter - min(max_iter, math.ceil(plan.passes)) if plan.passes else 0.8 * max_iter
+    spare = (
+        max_iter - min(max_iter, math.ceil(plan.passes)) if plan.passes else SEARCH_SHARE * max_iter
+    )
     if sample and (iterations := min(plan.search_iterations, int(spare / share))):
         centers = local_search.search(
             sample, centers, iterations, plan.patience, rng, monitor=monitor, share=share

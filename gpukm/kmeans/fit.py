@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukm.backends.metric import EUCLIDEAN, RIGHT_ANGLE
 from gpukm.backends.protocol import Block, Rows
-from gpukm.backends.state import BackendArray, Projection
+from gpukm.backends.state import BackendArray, FittedStack, Projection
 from gpukm.kmeans import auto, seeding
 from gpukm.kmeans.checkpoint import Checkpoint, State, Store
 from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded
@@ -18,6 +18,7 @@ from gpukm.kmeans.monitor import Monitor, Pass, as_history
 from gpukm.kmeans.one_column import optimal_centers_of
 from gpukm.kmeans.projection import is_faithful, projected, projection_for
 from gpukm.kmeans.sampling import coreset
+from gpukm.kmeans.tuning import TUNING
 
 Init = str | np.ndarray | Callable[[], np.ndarray]
 
@@ -83,26 +84,30 @@ def fit(
     return best
 
 
-class FittedStack(NamedTuple):
-    """On the host, with a leading axis of problems."""
-
-    centers: np.ndarray
-    labels: np.ndarray
-    inertias: np.ndarray
-    is_complete: np.ndarray  # whether every cluster has weight
-
-
 def fit_stack(
     rows: Rows, settings: Settings, rng: np.random.Generator, sharers: int
 ) -> FittedStack:
-    """One run for each stacked problem. `sharers` is as for `auto.schedule`."""
-    monitor, count, k = Monitor(), rows.problems, settings.n_clusters
+    """As `fit_stack_in_place`, all on the host."""
+    found = fit_stack_in_place(rows.whole(), settings, rng, sharers)
+    centers, labels = rows.backend.fetch(found.centers, found.labels)
+    return found._replace(centers=centers, labels=labels)
+
+
+def fit_stack_in_place(
+    rows: Block, settings: Settings, rng: np.random.Generator, sharers: int
+) -> FittedStack:
+    """One run for each stacked problem. `sharers` is how many the caller is waiting for in all."""
+    monitor, k = Monitor(), settings.n_clusters
+    is_default = isinstance(settings.init, str) and settings.init == "k-means++"
+    if is_default and settings.algorithm == "auto" and not _is_solvable(rows, settings):
+        plan = auto.schedule(rows, k, settings.effort, sharers > 1)
+        small = None if plan.passes else auto.small_fit(plan, k, settings.max_iter, rng)
+        if small and (solved := rows.small_fits(small)):
+            return solved
     found = one_run(rows, settings, rng, monitor, sharers)
     found = refilled(rows, found, settings.max_iter, monitor)
-    centers, labels = map(rows.backend.to_host, found[:2])
-    labels = labels.reshape(count, -1) - np.arange(0, count * k, k, dtype=np.int32)[:, None]
-    is_complete = found.totals[:, :, 1].min(axis=1) > 0
-    return FittedStack(centers.reshape(count, k, -1), labels, found.errors, is_complete)
+    centers, labels = found.centers.reshape(rows.problems, k, -1), rows.unstacked(found.labels, k)
+    return FittedStack(centers, labels, found.errors, found.totals[:, :, 1].min(axis=1) > 0)
 
 
 def _as_state(best: Fitted) -> State:
@@ -149,6 +154,8 @@ def one_run(
         centers = starting_centers(rows, settings, seeding.greedy_trials(k), rng, monitor)
         return Lloyd(rows, monitor).run(centers, max_iter, tol)
     plan = auto.schedule(rows, k, settings.effort, sharers > 1)
+    if plan.passes and isinstance(rows, Block):
+        rows.expect_training(k >= TUNING.two_level_clusters)
     if monitor.checkpoint and (saved := monitor.checkpoint.saved):
         projection = Projection(saved["origin"], saved["axes"]) if "axes" in saved else None
         sample, centers = None, saved["centers"]
@@ -204,14 +211,15 @@ def finished(
     rows: Rows, training: Rows, result: Clustering, max_iter: int, monitor: Monitor
 ) -> Fitted:
     """`result`, refilled and on the host."""
-    result, to_host = refilled(training, result, max_iter, monitor), rows.backend.to_host
+    result = refilled(training, result, max_iter, monitor)
     total, weights = result.squared_total, result.totals[0, :, 1]
     if training is not rows:
         flat = rows.zero_norm()
         total += RIGHT_ANGLE * (len(flat) if rows.weights is None else rows.weights[flat].sum())
     monitor.end_run("finish", total)
     inertia, found = rows.metric.inertia(float(total)), len(weights) if weights.all() else None
-    return Fitted(to_host(result.centers), to_host(result.labels), inertia, monitor.history, found)
+    centers, labels = rows.backend.fetch(result.centers, result.labels)
+    return Fitted(centers, labels, inertia, monitor.history, found)
 
 
 def starting_centers(

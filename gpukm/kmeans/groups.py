@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukm.backends.metric import EUCLIDEAN
 from gpukm.backends.protocol import PROBES, Block
-from gpukm.backends.state import Groups, Start
+from gpukm.backends.state import BackendArray, Groups, Start
 from gpukm.kmeans.relocation import Moves
 from gpukm.kmeans.training import Trainer, partition
 from gpukm.kmeans.tuning import TUNING
@@ -24,6 +24,8 @@ def regroup(trainer: Trainer, rng: np.random.Generator) -> None:
         centroids = table.groups.centroids
     else:
         centroids = _first_centroids(centers, trainer.start, count, rng)
+    if table.regroup(centers, centroids):
+        return
     labels = centers.nearest(centroids.astype(centers.center_dtype))
     sums = backend.to_host(centers.sums(labels, len(centroids)))
     is_used = sums[:, -1] > 0
@@ -34,18 +36,19 @@ def regroup(trainer: Trainer, rng: np.random.Generator) -> None:
 
 def _first_centroids(
     centers: Block, outer: Start, count: int, rng: np.random.Generator
-) -> np.ndarray:
+) -> BackendArray:
     seeds = centers.as_centers(rng.choice(centers.n, count, replace=False))
     start = outer._replace(centers=seeds, tallies=np.ones((count, 3)), errors=outer.scatters)
     coarse = Trainer(centers, start, partition(centers, BATCHES, count, rng))
     for step in range(STEPS):
         coarse.step(step, DECAY)
-    return centers.backend.to_host(coarse.table.centers)
+    return coarse.table.centers
 
 
 def follow(trainer: Trainer, moves: Moves) -> None:
-    """Put each moved centre in its donor's group."""
-    if groups := trainer.table.groups:
+    """Put each moved centre in its donor's group, unless the table has done so itself."""
+    groups = trainer.table.groups
+    if groups and isinstance(groups.labels, np.ndarray):
         labels = groups.labels.copy()
         labels[moves.victims] = labels[moves.donors]
         is_emptied = np.bincount(labels, minlength=len(groups.centroids)) == 0

@@ -205,6 +205,8 @@ class Lloyd:
         rows, sums = self.rows, steps.sums()
         by_problem = sums.reshape(rows.problems, -1, rows.d + 1)
         is_empty = (by_problem[:, :, -1] == 0) & has_empty[:, None]
+        if not is_empty.any():  # a fast path only wanted its sums made afresh
+            return sums
         centers = rows.backend.to_host(steps.centers)
         farthest, labels = farthest_rows(rows, centers, is_empty.sum(axis=1))
         if len(farthest):

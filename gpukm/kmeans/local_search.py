@@ -7,7 +7,7 @@ import numpy as np
 from gpukm.backends.protocol import Block
 from gpukm.kmeans.lloyd import Lloyd, rounded
 from gpukm.kmeans.monitor import Monitor
-from gpukm.kmeans.relocation import make_moves, plan_moves
+from gpukm.kmeans.relocation import make_moves, plan_moves, shortlist, stakes
 from gpukm.kmeans.training import Trainer, one_batch, start_from
 from gpukm.kmeans.tuning import TUNING
 
@@ -17,6 +17,11 @@ FINISHED_SHARE = 0.25
 LEAST_IMPROVEMENT = 1e-4
 # Each time a move fails by itself, its victim seems this much dearer and its split less good.
 DEARER, POORER = 1.3, 0.8
+
+
+def optimism_at(patience: int) -> float:
+    """More patience takes longer odds."""
+    return TUNING.optimism * min(1, TUNING.patience / patience)
 
 
 def search(
@@ -48,7 +53,7 @@ def search(
     best, errors, used = polished(rows, seeds, left)
     left -= used
     most, failures = np.full(count, math.ceil(k / 5)), np.zeros(count, np.int64)
-    optimism = TUNING.optimism * min(1, TUNING.patience / patience)  # more patience, longer odds
+    optimism = optimism_at(patience)
     dearness, promise = np.full((count, k), optimism), np.ones((count, k))
     own = np.arange(count)  # the problems that are still in `rows`
     while k > 1 and not monitor.stopped:
@@ -63,9 +68,8 @@ def search(
         trainer.step(0, None)
         watcher.record("search", errors[0], share)
         left[own] -= is_open
-        usage = trainer.usage()
-        losses = usage.utility * dearness[own]
-        moves = plan_moves(trainer, usage, losses, promise[own], most[own] * is_open, rng)
+        priced = stakes(dearness[own], promise[own], most[own] * is_open)
+        moves = plan_moves(shortlist(trainer, priced, rng), priced)
         if moves is None:
             break
         make_moves(trainer, moves)

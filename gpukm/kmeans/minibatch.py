@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukm.backends.protocol import Rows
-from gpukm.backends.state import BackendArray, Projection
+from gpukm.backends.state import BackendArray, Projection, Shortlist, Stakes
 from gpukm.kmeans import groups
 from gpukm.kmeans.checkpoint import State
 from gpukm.kmeans.lloyd import rounded
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.projection import lifted, projected
-from gpukm.kmeans.relocation import make_moves, plan_moves
-from gpukm.kmeans.training import Trainer, Usage, mean_errors, partition, start_from
+from gpukm.kmeans.relocation import make_moves, plan_moves, shortlist, stakes
+from gpukm.kmeans.training import Trainer, mean_errors, partition, start_from
 from gpukm.kmeans.tuning import TUNING
 
 
@@ -108,15 +108,20 @@ def _trained(
         is_check = done == course.last <= course.last_allowed - count
         is_early = done - (count % per_pass > 0) <= course.last - settling
         is_due = course.is_relocating and (is_check or is_early)
+        # The share of a pass that each cluster has had since it last started.
         seen = np.minimum((done - course.restarted) / count, 1)
-        if is_due or monitor.completes_pass((done - first) / count):
-            usage = trainer.usage()
-            course.inertia = float((usage.error / seen).sum()) + hidden
+        if is_due:
+            # A cluster with no rows yet may be a tiny far-off one whose rows are still to come.
+            priced = stakes(scales := 1 / seen, scales, course.most_moves, seen < 1)
+            found = shortlist(trainer, priced, rng)
+            course.inertia = float(found.valued_errors.sum()) + hidden
+        elif monitor.completes_pass((done - first) / count):
+            course.inertia = float((trainer.usage().error / seen).sum()) + hidden
         monitor.record("mini-batch", course.inertia, (done - first) / count)
         if is_due and not monitor.stopped:
-            has_moved = _relocate(trainer, course, usage, seen, is_check, rng)
+            has_moved = _relocate(trainer, course, found, priced, is_check)
             course.last += count * (is_check and has_moved)
-            if trainer.sharpen((usage.error / seen).sum(axis=1) / rows.scatter.weights):
+            if trainer.sharpen(found.valued_errors / rows.scatter.weights):
                 course.promised, course.is_relocating = done, True
         if done < course.last:
             groups.regroup(trainer, rng)
@@ -128,20 +133,12 @@ def _most_moves(k: int) -> int:
 
 
 def _relocate(
-    trainer: Trainer,
-    course: _Course,
-    usage: Usage,
-    seen: np.ndarray,
-    is_check: bool,
-    rng: np.random.Generator,
+    trainer: Trainer, course: _Course, found: Shortlist, priced: Stakes, is_check: bool
 ) -> bool:
-    """`seen` is the share of a pass that each cluster has had since it last started."""
-    # A cluster with no rows yet may be a tiny far-off one whose rows are still to come.
-    losses = np.where((usage.weight == 0) & (seen < 1), np.inf, usage.utility / seen)
-    moves = plan_moves(trainer, usage, losses, 1 / seen, course.most_moves, rng)
+    moves = plan_moves(found, priced)
     counts = moves.counts if moves else np.zeros_like(course.most_moves)
-    course.most_moves = np.minimum(8 + (3 * counts + 1) // 2, _most_moves(seen.shape[1]))
-    promise = (moves.profits / np.maximum(usage.error.sum(axis=1), 1e-300)).max() if moves else 0
+    course.most_moves = np.minimum(8 + (3 * counts + 1) // 2, _most_moves(priced.costs.shape[1]))
+    promise = (moves.profits / np.maximum(found.errors, 1e-300)).max() if moves else 0
     if promise > TUNING.worth_a_round:
         course.promised = course.done
     course.is_relocating = course.done < course.promised + trainer.batches.count

@@ -11,7 +11,7 @@ from gpukm.kmeans import groups, local_search, seeding
 from gpukm.kmeans.fit import Settings, starting_centers
 from gpukm.kmeans.lloyd import mean_variances, measured
 from gpukm.kmeans.monitor import Monitor
-from gpukm.kmeans.relocation import make_moves, plan_moves
+from gpukm.kmeans.relocation import make_moves, plan_moves, shortlist, stakes
 from gpukm.kmeans.sampling import coreset
 from gpukm.kmeans.training import Trainer, mean_errors, one_batch, partition, start_from
 from gpukm.kmeans.tuning import TUNING
@@ -84,7 +84,7 @@ def train(
     plateau = _Plateau(min(1, 2 * size / (rows.n + 1)))
     # scikit-learn's tol is for a running mean. Recency makes each step this much longer.
     tolerance = settings.tol and settings.tol * mean_variances(rows)[0] * (RECENCY + 1) ** 2
-    lookahead = 1 if tolerance else min(rows.backend.lookahead, count)
+    lookahead = 1 if tolerance else min(rows.backend.lookahead, count, 8)  # it may stop soon
     done, last = 0, settings.max_iter * rows.n // size
     next_review = math.ceil(ROWS_PER_CLUSTER_BEFORE_REASSIGNING * k / size)
     while done < last:
@@ -168,10 +168,7 @@ def _reassign(trainer: Trainer, ratio: float, rng: np.random.Generator) -> None:
     masses = trainer.backend.to_host(trainer.table.tallies)[None, :, 0]
     is_light = masses < ratio * masses.max()
     if most := min(int(is_light.sum()), masses.size // 2, TUNING.most_moves):
-        usage = trainer.usage()
-        losses = np.where(is_light, usage.utility, np.inf)
-        if moves := plan_moves(
-            trainer, usage, losses, np.ones(masses.shape), np.array([most]), rng
-        ):
+        priced = stakes(np.where(is_light, 1, np.inf), np.ones(masses.shape), np.array([most]))
+        if moves := plan_moves(shortlist(trainer, priced, rng), priced):
             make_moves(trainer, moves)
             groups.follow(trainer, moves)

@@ -4,12 +4,12 @@ The cost is the utility of LBG-U (Fritzke, 1997), and the split is that of princ
 divisive partitioning (Boley, 1998).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.state import BackendArray
-from gpukm.kmeans.training import Trainer, Usage
+from gpukm.backends.state import BackendArray, Shortlist, Stakes
+from gpukm.kmeans.training import Trainer
 from gpukm.kmeans.tuning import TUNING
 
 
@@ -33,48 +33,63 @@ def _lowest(keys: np.ndarray, count: int) -> np.ndarray:
     return np.take_along_axis(found, keys.take(found).argsort(axis=1, stable=True), 1)
 
 
-def plan_moves(
-    trainer: Trainer,
-    usage: Usage,
-    losses: np.ndarray,
-    values: np.ndarray,
-    most: np.ndarray,
-    rng: np.random.Generator,
-) -> Moves | None:
-    """Up to `most[p]` moves in each problem p that each promise a gain.
+def stakes(costs: np.ndarray, values: np.ndarray, most: np.ndarray, is_young: Any = None) -> Stakes:
+    is_young = np.zeros(costs.shape, bool) if is_young is None else is_young
+    return Stakes(costs, values, is_young, most, TUNING.donors_per_move, TUNING.neighbourly)
 
-    `losses` is the cost of removing each centre, and `values` scales what splitting it gains.
-    """
-    width, errors, losses = int(most.max()), usage.error * values, losses.copy()
+
+def shortlist(trainer: Trainer, stakes: Stakes, rng: np.random.Generator) -> Shortlist:
+    """The centres that cost least to remove, and the splits of the clusters with most error."""
+    fast = trainer.table.shortlist(trainer.rows, trainer.record, stakes, rng)
+    return fast or plain_shortlist(trainer, stakes, rng)
+
+
+def plain_shortlist(trainer: Trainer, stakes: Stakes, rng: np.random.Generator) -> Shortlist:
+    usage, most, width = trainer.usage(), stakes.most[:, None], int(stakes.most.max())
+    is_kept = np.isinf(stakes.costs) | (stakes.is_young & (usage.weight == 0))
+    losses = np.multiply(
+        usage.utility, stakes.costs, np.full(is_kept.shape, np.inf), where=~is_kept
+    )
+    errors = usage.error * stakes.values
     # A centre may be cheap to remove and yet hold far-off rows, so the worst few stay to be split.
     losses.put(_lowest(-errors, width // 4), np.inf)
     victims = _lowest(losses, width)
-    is_victim = np.arange(width) < most[:, None]
-    errors.put(victims[is_victim], 0)
-    donors = _lowest(-errors, TUNING.donors_per_move * width)
+    totals = usage.error.sum(axis=1), errors.sum(axis=1)
+    errors.put(victims[np.arange(width) < most], 0)
+    donors = _lowest(-errors, stakes.donors_per_move * width)
     is_donor = errors.take(donors) > losses.take(victims[:, :1])
-    is_donor &= np.arange(donors.shape[1]) < TUNING.donors_per_move * most[:, None]
-    if not len(donors := donors[is_donor]):
+    is_donor &= np.arange(donors.shape[1]) < stakes.donors_per_move * most
+    prospects = None
+    if len(donors := donors[is_donor]):
+        # Removing both of two centres that back each other up would cost far more than it seems.
+        reaches = usage.utility.take(victims) / np.maximum(usage.weight.take(victims), 1e-300)
+        prospects = trainer.table.weigh_moves(
+            trainer.rows, trainer.record, donors, victims, stakes.neighbourly * reaches, rng
+        )
+    listed = is_donor, donors, usage.error.take(donors), np.arange(len(donors))
+    return Shortlist(*totals, victims, losses.take(victims), *listed, prospects)
+
+
+def plan_moves(found: Shortlist, stakes: Stakes) -> Moves | None:
+    """Up to `stakes.most[p]` moves in each problem p that each promise a gain."""
+    is_donor, donors, victims = found.is_donor, found.donors, found.victims
+    if not (len(donors) and (prospects := found.prospects)):
         return None
-    # Removing both of two centres that back each other up would cost far more than it seems.
-    reaches = usage.utility.take(victims) / np.maximum(usage.weight.take(victims), 1e-300)
-    prospects = trainer.table.weigh_moves(
-        trainer.rows, trainer.record, donors, victims, TUNING.neighbourly * reaches, rng
-    )
-    unexplained = np.maximum(usage.error.take(donors) - prospects.gains, 0)
+    most, width = stakes.most, victims.shape[1]
+    unexplained = np.maximum(found.donor_errors - prospects.gains, 0)
     noise = TUNING.chance_gain * unexplained / np.maximum(prospects.counts, 1)
     gains = np.full(is_donor.shape, -np.inf)
-    gains[is_donor] = (prospects.gains - noise) * values.take(donors)
-    is_victim &= ~prospects.is_redundant
+    gains[is_donor] = (prospects.gains - noise) * stakes.values.take(donors)
+    is_victim = (np.arange(width) < most[:, None]) & ~prospects.is_redundant
     # The cheapest victim that is left goes to the best split, and so on.
     ranks = np.maximum(is_victim.cumsum(axis=1) - 1, 0)
     best = _lowest(-gains, width)[np.arange(len(most))[:, None], ranks]
-    profits = np.maximum(gains.take(best) - losses.take(victims), 0) * is_victim
+    profits = np.maximum(gains.take(best) - found.losses, 0) * is_victim
     if not (is_made := profits > 0).any():
         return None
-    splits = (is_donor.cumsum() - 1).take(best[is_made])
+    made = (is_donor.cumsum() - 1).take(best[is_made])
     totals = is_made.sum(axis=1), profits.sum(axis=1)
-    return Moves(splits, donors[splits], victims[is_made], *totals, prospects.halves)
+    return Moves(found.splits[made], donors[made], victims[is_made], *totals, prospects.halves)
 
 
 def make_moves(trainer: Trainer, moves: Moves) -> np.ndarray:

@@ -23,8 +23,8 @@ def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Blo
 def strata(count: int, rng: np.random.Generator) -> np.ndarray:
     """Shape (1, count): a random point in each of `count` equal parts of [0, 1)."""
     jitters = rng.random(min(count, JITTERS))  # repeated, since a million draws take a while
-    points = np.arange(0, count, len(jitters))[:, None] + (np.arange(len(jitters)) + jitters)
-    points /= count
+    firsts = np.arange(0, count, len(jitters))[:, None] / count
+    points = firsts + (np.arange(len(jitters)) + jitters) / count
     return points.reshape(1, -1)[:, :count]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.protocol import Block, Rows, Seeds
 from gpukm.datasets.passes import distances_to
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.sampling import strata
@@ -14,6 +14,33 @@ from gpukm.kmeans.tuning import TUNING
 
 def greedy_trials(k: int) -> int:
     return 2 + int(math.log(k))
+
+
+class PlainSeeds:
+    """Each problem's seeds so far, which start with the row drawn at its entry in `fractions`."""
+
+    def __init__(self, rows: Block, fractions: np.ndarray, k: int) -> None:
+        self._rows, self._nearest = rows, None
+        self._fresh = rows.backend.to_host(rows.draw(None, fractions)[0]).reshape(-1, 1)
+        self._seeds, self._counts = self._fresh.repeat(k, axis=1), np.ones(rows.problems, np.int64)
+
+    def add_round(
+        self, randoms: np.ndarray, strata: np.ndarray | None, wanted: int, trials: int
+    ) -> None:
+        rows, seeds, (fractions, uniforms) = self._rows, self._seeds, randoms
+        self._nearest = nearest = rows.lowered(self._nearest, self._fresh)
+        proposals = rows.draw(nearest, fractions)[0]
+        sample = None if strata is None else rows.draw(nearest, strata)
+        fresh = rows.choose_seeds(nearest, proposals, uniforms, wanted, trials, sample)
+        slots = self._counts[:, None] + np.arange(wanted)
+        is_new = (fresh >= 0) & (slots < seeds.shape[1])
+        seeds[is_new.nonzero()[0], slots[is_new]] = fresh[is_new]
+        added = is_new.sum(axis=1)
+        self._counts = self._counts + added
+        self._fresh = np.where(is_new, fresh, seeds[:, :1])[:, : max(added.max(), 1)]
+
+    def found(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._seeds, self._counts
 
 
 def d2_seeds(
@@ -25,28 +52,25 @@ def d2_seeds(
     then goes stale. Accepting each with probability (D² now) / (D² when drawn) gives the
     distribution of one pass over the rows for every seed.
     """
-    problems, nearest = rows.problems, None
-    fresh = rows.backend.to_host(rows.draw(None, rng.random((problems, 1)))[0]).reshape(-1, 1)
-    seeds, counts = fresh.repeat(k, axis=1), np.ones(problems, np.int64)
-    is_open = counts < k
+    problems, firsts = rows.problems, rng.random((rows.problems, 1))
+    rounds: Seeds = rows.seed_queue(firsts, k) or PlainSeeds(rows, firsts, k)
+    counts = np.ones(problems, np.int64)
+    seeds, is_open = rounds.found()[0] if k == 1 else None, counts < k
     while is_open.any():
-        nearest, have = rows.lowered(nearest, fresh), int(counts[is_open].min())
-        count, evaluated = _round_sizes(rows, have, k, trials)
-        fractions, uniforms = rng.random((2, problems, count))
-        proposals, sample = rows.draw(nearest, fractions)[0], None
-        if 0 < evaluated < rows.length:  # drawn by D², so that a tiny far-off cluster has its say
-            sample = rows.draw(nearest, strata(evaluated, rng))
-        wanted = min(k - have, count // trials)
-        fresh = rows.choose_seeds(nearest, proposals, uniforms, wanted, trials, sample)
-        slots = counts[:, None] + np.arange(wanted)
-        is_new = (fresh >= 0) & (slots < k)
-        seeds[is_new.nonzero()[0], slots[is_new]] = fresh[is_new]
-        added = is_new.sum(axis=1)
-        counts += added
-        is_open = (counts < k) & (added > 0)  # none is added once every row with weight is a seed
-        fresh = np.where(is_new, fresh, seeds[:, :1])[:, : added.max()]
+        have = int(counts[is_open].min())
+        for _ in range(rows.backend.lookahead):  # rounds that are needed even if all succeed
+            count, evaluated = _round_sizes(rows, have, k, trials)
+            randoms, wanted = rng.random((2, problems, count)), min(k - have, count // trials)
+            # The sample is drawn by D², so that a tiny far-off cluster has its say.
+            sample = strata(evaluated, rng) if 0 < evaluated < rows.length else None
+            rounds.add_round(randoms, sample, wanted, trials)
+            if (have := have + wanted) == k:
+                break
+        earlier, (seeds, counts) = counts, rounds.found()
+        is_open = (counts < k) & (counts > earlier)  # none is added once all with weight are seeds
         if monitor:
             monitor.show("seeding", int(counts.min()), k)
+    assert seeds is not None
     for problem in np.flatnonzero(counts < k).tolist():
         first, found = problem * rows.length, counts[problem]
         taken = seeds[problem, :found] - first
@@ -56,7 +80,7 @@ def d2_seeds(
 
 def _round_sizes(rows: Block, have: int, k: int, trials: int) -> tuple[int, int]:
     """How many proposals a round draws for each problem, and on how many rows it judges them."""
-    entries = TUNING.table_entries
+    entries = max(TUNING.table_entries, min(rows.backend.table_entries, rows.n * rows.width // 8))
     if rows.problems > 1:
         entries = max(entries, rows.backend.batch_values) // rows.problems
     count = min(3 * trials * (k - have), TUNING.most_proposals, math.isqrt(entries))

@@ -14,11 +14,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     const int lane = threadIdx.x % WARP;
     for (index_t first = global_thread() - lane; first < n; first += grid_threads()) {
         const bool is_present = first + lane < n;
-        const index_t number = blockIdx.y * n + lesser(first + lane, n - 1);
-        real_t values[COLUMNS], distance;
-        const int label = search.label(Row(rows, affine, number, d), values, distance);
-        if (is_present) labels[number] = blockIdx.y * k + label;
-        if (partials != nullptr) search.add(values, label, weight_of(weights, number), is_present);
+        const index_t index = blockIdx.y * n + lesser(first + lane, n - 1);
+        real_t values[COLUMNS], best, second;
+        const int label = search.label(Row(rows, affine, index, d), values, best, second);
+        if (is_present) labels[index] = blockIdx.y * k + label;
+        if (partials != nullptr) search.add(values, label, weight_of(weights, index), is_present);
     }
     if (partials == nullptr) return;
     const index_t block = static_cast<index_t>(blockIdx.y) * gridDim.x + blockIdx.x;

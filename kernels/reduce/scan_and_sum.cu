@@ -18,9 +18,9 @@ extern "C" __global__ void __launch_bounds__(128, 8)
         unsigned members =
             __ballot_sync(ALL_LANES, first + lane < n && labels[first + lane] == cluster);
         for (; members != 0; members &= members - 1) {
-            const int number = first + __ffs(members) - 1;
-            total += weight_of(weights, number) *
-                     (column < d ? Row(rows, affine, number, d)[column] : 1.0);
+            const int index = first + __ffs(members) - 1;
+            total += weight_of(weights, index) *
+                     (column < d ? Row(rows, affine, index, d)[column] : 1.0);
         }
     }
     if (column <= d) sums[cluster * (d + 1) + column] = total;

@@ -1,8 +1,28 @@
-// Blends a batch's sums into the decaying sums behind each centre. A warp owns a cluster.
+// Updates of the whole table of centres in training. A warp owns a centre.
+#include "train/packed_table.cuh"
 #include "train/tallies.cuh"
 
-// `starts` is the prefix sum of the clusters' row counts. With `to_unit`, a mass is its sum's
-// length.
+// Packs the centre that `slot_centers` names for each of the first `named` slots. With no such
+// list, each problem's k centres take `padded_k` slots. With no `center_factors`, all are 1.
+extern "C" __global__ void __launch_bounds__(128, 6)
+    pack_table(const double* __restrict__ centers, const float* __restrict__ center_factors, int d,
+               const int* __restrict__ slot_centers, int named, int k, int padded_k, index_t slots,
+               const double* __restrict__ origin, double scale, int width,
+               half_t* __restrict__ packed, float* __restrict__ biases,
+               float* __restrict__ packed_factors) {
+    const index_t slot = global_thread() / WARP;
+    if (slot >= slots) return;
+    index_t center = slot % padded_k < k ? slot / padded_k * k + slot % padded_k : -1;
+    if (slot_centers != nullptr) center = slot < named ? slot_centers[slot] : -1;
+    const float factor = center < 0 || center_factors == nullptr ? 1.0f : center_factors[center];
+    const PackedTable table = {packed, biases, packed_factors, origin, scale, d, width};
+    table.write(slot, center < 0 ? nullptr : centers + center * d, factor);
+}
+
+// Blends a batch's sums into the decaying sums behind each centre.
+//
+// `starts` is the prefix sum of the clusters' row counts, or null for one row each. With
+// `to_unit`, a mass is its sum's length.
 extern "C" __global__ void __launch_bounds__(128, 6)
     absorb_batch(const double* __restrict__ sums, const index_t* __restrict__ starts,
                  index_t clusters, int d, double decay, double hartigan, int to_unit,
@@ -20,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(128, 6)
     }
     __syncwarp();  // every lane has read the mass
     if (threadIdx.x % WARP != 0) return;
-    const double rows = starts[cluster + 1] - starts[cluster];
+    const double rows = starts == nullptr ? 1 : starts[cluster + 1] - starts[cluster];
     write_tallies(tallies, factors, cluster, mass * length, own[ONCE] * decay + rows,
                   own[TWICE] * decay * decay + rows, hartigan);
 }

@@ -1,43 +1,49 @@
-// The bookkeeping of mini-batch training: which rows a batch has, and what each row scored.
-// `Record` in backends/state.py describes `rows`, `labels` and `scores`. A thread owns an entry of
-// the record, and blockIdx.y is the problem.
-#include "common.cuh"
+// The bookkeeping of a training step. `Record` in backends/state.py describes `rows`, `labels` and
+// `scores`. A thread owns an entry of the batch, and blockIdx.y is the problem.
+#include "train/batches.cuh"
 
 enum { ERROR, GAP, WEIGHT, SCORES };
 
-// `Batches.rows` in backends/state.py. With `groups`, it also finds the group of each last label.
 extern "C" __global__ void __launch_bounds__(256, 4)
     list_batch(const int* __restrict__ offsets, index_t count, int batches, index_t run,
                index_t step, index_t n, const double* __restrict__ weights,
-               const int* __restrict__ labels, const int* __restrict__ groups,
-               index_t* __restrict__ listed, int* __restrict__ last_groups,
-               index_t* __restrict__ rows, double* __restrict__ scores) {
+               index_t* __restrict__ listed, double* __restrict__ batch_weights) {
     if (global_thread() >= count) return;
-    const index_t entry = blockIdx.y * count + global_thread(), stretch = global_thread() / run;
-    const index_t own =
-        (stretch * batches + (offsets[stretch] + step) % batches) * run + global_thread() % run;
-    const index_t row = rows[entry] = listed[entry] = blockIdx.y * n + lesser(own, n - 1);
-    scores[SCORES * entry + WEIGHT] = own < n ? weight_of(weights, row) : 0.0;
-    if (groups != nullptr) last_groups[entry] = groups[labels[entry]];
+    const index_t entry = blockIdx.y * count + global_thread();
+    const index_t own = batch_row(offsets, batches, run, step, global_thread());
+    const index_t row = listed[entry] = blockIdx.y * n + lesser(own, n - 1);
+    batch_weights[entry] = own < n ? weight_of(weights, row) : 0.0;
 }
 
-// Merges each entry's `probes` results. `slot_centers` turns packed centres' slots into labels.
+// Records each entry's result. With `pair_groups` it has PROBES of them to merge, whose labels are
+// slots of packed centres, and the groups' counters are cleared for the next step.
+//
+// With `member_counts`, it also lists the entries by cluster, in no fixed order.
 extern "C" __global__ void __launch_bounds__(256, 4)
-    keep_scores(index_t count, int probes, int k, const int* __restrict__ found_labels,
-                const double* __restrict__ found_scores, const index_t* __restrict__ slot_centers,
+    keep_scores(index_t count, int k, const index_t* __restrict__ listed,
+                const double* __restrict__ batch_weights, const int* __restrict__ found_labels,
+                const double* __restrict__ found_scores, const int* __restrict__ pair_groups,
+                const int* __restrict__ slot_centers, int groups, int* __restrict__ pair_counts,
                 const float* __restrict__ factors, double unit, int* __restrict__ batch_labels,
+                int* member_counts, int* __restrict__ members, index_t* __restrict__ rows,
                 int* __restrict__ labels, double* __restrict__ scores) {
+    for (index_t group = global_thread(); group < groups; group += grid_threads())
+        pair_counts[group * COUNTER_STRIDE] = 0;
     if (global_thread() >= count) return;
     const index_t entry = blockIdx.y * count + global_thread();
     double* own = scores + SCORES * entry;
-    if (!(own[WEIGHT] > 0.0)) {
+    const double weight = own[WEIGHT] = batch_weights[entry];
+    rows[entry] = listed[entry];
+    if (!(weight > 0.0)) {
         batch_labels[entry] = labels[entry] = gridDim.y * k;
         own[ERROR] = own[GAP] = 0.0;
         return;
     }
+    const int probes = pair_groups == nullptr ? 1 : PROBES;
     double best = infinity(), second = infinity();
     int label = found_labels[entry * probes];
     for (index_t pair = entry * probes; pair < (entry + 1) * probes; ++pair) {
+        if (pair_groups != nullptr && pair_groups[pair] < 0) continue;
         const double score = found_scores[2 * pair];
         second = lesser(lesser(second, found_scores[2 * pair + 1]), greater(best, score));
         if (score < best) {
@@ -45,8 +51,11 @@ extern "C" __global__ void __launch_bounds__(256, 4)
             label = found_labels[pair];
         }
     }
-    label = slot_centers == nullptr ? blockIdx.y * k + label : slot_centers[label];
+    label = pair_groups == nullptr ? blockIdx.y * k + label : slot_centers[label];
     batch_labels[entry] = labels[entry] = label;
-    own[ERROR] = greater(best, 0.0) / fmax(factors[label], 1e-6f) * unit * own[WEIGHT];
-    own[GAP] = fmin((second - best) * unit, 1e230) * own[WEIGHT];
+    own[ERROR] = greater(best, 0.0) / fmax(factors[label], 1e-6f) * unit * weight;
+    own[GAP] = fmin((second - best) * unit, 1e230) * weight;
+    if (member_counts == nullptr) return;
+    const int rank = atomicAdd(member_counts + label, 1);
+    if (rank < LISTED_MEMBERS) members[static_cast<index_t>(label) * LISTED_MEMBERS + rank] = entry;
 }

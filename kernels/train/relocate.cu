@@ -1,82 +1,141 @@
-// Weighs and makes moves of centres; `CenterTable` in backends/protocol.py gives the rules.
-#include "rows.cuh"
+// Picks and makes moves of centres; kmeans/relocation.py gives the rules.
+// A round runs the kernels up to find_redundant in order, with cut_sets.cu after sample_members.
+// The host then pairs victims with donors, for restart_centers and forget_labels.
 #include "train/tallies.cuh"
 
-constexpr int THREADS = 128;  // also the rows in a set; those with weight 0 are unused
+constexpr int THREADS = 128;
+// A cluster's sums over the record.
+enum { ERROR, UTILITY, WEIGHT, ENTRIES, USAGES };
 
-// The best cut across a set's longest axis, which the power method finds from `guess`.
-// A block owns a set. Threads share out the columns to add rows up, and warps the rows to measure.
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
-    cut_sets(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
-             const index_t* __restrict__ members, const double* __restrict__ weights,
-             const double* __restrict__ guess, int steps, double* halves,
-             double* __restrict__ results) {
-    __shared__ double shares[THREADS], pulls[THREADS], positions[THREADS], scratch[THREADS / WARP];
-    __shared__ int indices[THREADS / WARP];
-    const int own = threadIdx.x, lane = threadIdx.x % WARP;
-    members += static_cast<index_t>(blockIdx.x) * THREADS;
-    halves += static_cast<index_t>(blockIdx.x) * 2 * (d + 2);
-    const Row anchor(rows, affine, members[0], d);  // keeps a large offset out of the sums
-    const double weight = weights[static_cast<index_t>(blockIdx.x) * THREADS + own];
-    const double total = block_sum(weight, scratch);
-    const double share = shares[own] = weight / fmax(total, 1e-300);
-    const int used = block_sum(weight > 0.0 ? 1 : 0, indices);
+// Each cluster's loss, and its error times its value. `stakes` has all the costs, then the values,
+// then whether each is young. A block owns a problem, and adds up its errors, plain and valued.
+extern "C" __global__ void __launch_bounds__(1024)
+    price_clusters(const double* __restrict__ usage, const double* __restrict__ stakes, int k,
+                   double* __restrict__ losses, double* __restrict__ valued,
+                   double* __restrict__ totals) {
+    __shared__ double scratch[WARP];
+    const index_t first = static_cast<index_t>(blockIdx.x) * k, clusters = gridDim.x * index_t(k);
+    double error = 0.0, valued_error = 0.0;
+    for (index_t cluster = first + threadIdx.x; cluster < first + k; cluster += blockDim.x) {
+        const double *own = usage + USAGES * cluster, cost = stakes[cluster];
+        const bool is_spared = own[WEIGHT] == 0.0 && stakes[2 * clusters + cluster] != 0.0;
+        losses[cluster] = is_spared || isinf(cost) ? infinity() : fabs(own[UTILITY] * cost);
+        valued_error += valued[cluster] = fabs(own[ERROR] * stakes[clusters + cluster]);
+        error += own[ERROR];
+    }
+    error = block_sum(error, scratch);
+    valued_error = block_sum(valued_error, scratch);
+    if (threadIdx.x == 0) totals[2 * blockIdx.x] = error;
+    if (threadIdx.x == 0) totals[2 * blockIdx.x + 1] = valued_error;
+}
 
-    // The members' sum by `pull`, which is scaled so that its sizes add up to 1.
-    const auto combine = [&](double pull, double* into, bool is_mean) {
-        pulls[own] = pull / fmax(block_sum(fabs(pull), scratch), 1e-300);
-        __syncthreads();
-        double length = 0.0;
-        for (int column = threadIdx.x; column < d; column += THREADS) {
-            const double base = anchor[column];
-            double value = 0.0;
-            for (int member = 0; member < used; ++member)
-                value += pulls[member] * (Row(rows, affine, members[member], d)[column] - base);
-            into[column] = is_mean ? value + base : value;
-            length += value * value;
+// How many of k keys come before the one at `own`, counted no further than `enough`. Keys are not
+// negative, so they compare as integers. The whole warp must call.
+template <bool IS_DESCENDING>
+__device__ __forceinline__ int rank_of(const double* keys, int k, int own, int enough) {
+    const auto key = [&](int at) { return __double_as_longlong(keys[at]); };
+    const index_t mine = key(own);
+    int rank = 0;
+    for (int first = 0; first < k && rank < enough; first += 8 * WARP) {
+        int count = 0;
+#pragma unroll
+        for (int turn = 0; turn < 8; ++turn) {
+            const int at = first + turn * WARP + threadIdx.x % WARP;
+            const index_t other = key(lesser(at, k - 1));
+            count += at < k && (other == mine ? at < own : (other < mine) != IS_DESCENDING);
         }
-        return sqrt(block_sum(length, scratch));  // its barriers also publish the result
-    };
+        rank += lane_sum(count);
+    }
+    return rank;
+}
 
-    double position = guess[own];
-    for (int step = 0; step < steps; ++step) {
-        const double pull = share * (position - block_sum(share * position, scratch));
-        const double length = fmax(combine(pull, halves, false), 1e-300);
-        for (int member = threadIdx.x / WARP; member < used; member += THREADS / WARP) {
-            const Row row(rows, affine, members[member], d);
-            double along = 0.0;
-            for (int column = lane; column < d; column += WARP)
-                along += (row[column] - anchor[column]) * halves[column];
-            along = lane_sum(along);
-            if (lane == 0) positions[member] = along / length;
+// Each problem's `count` highest valued errors get an infinite loss. A warp owns a cluster.
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
+    spare_worst(const double* __restrict__ valued, index_t clusters, int k, int count,
+                double* __restrict__ losses) {
+    const index_t cluster = global_thread() / WARP;
+    if (cluster >= clusters) return;
+    const int rank = rank_of<true>(valued + cluster / k * k, k, cluster % k, count);
+    if (rank < count && threadIdx.x % WARP == 0) losses[cluster] = infinity();
+}
+
+// Each problem's `width` lowest losses, in order. The first `most` of them cannot be donors. A warp
+// owns a cluster.
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
+    pick_victims(const double* __restrict__ losses, const double* __restrict__ usage,
+                 index_t clusters, int k, int width, const double* __restrict__ most,
+                 double neighbourly, double* __restrict__ valued, index_t* __restrict__ victims,
+                 double* __restrict__ victim_losses, double* __restrict__ reaches) {
+    const index_t cluster = global_thread() / WARP, problem = cluster / k;
+    if (cluster >= clusters) return;
+    const int rank = rank_of<false>(losses + problem * k, k, cluster % k, width);
+    if (rank >= width || threadIdx.x % WARP != 0) return;
+    const index_t slot = problem * width + rank;
+    const double* own = usage + USAGES * cluster;
+    victims[slot] = cluster;
+    victim_losses[slot] = losses[cluster];
+    reaches[slot] = neighbourly * (own[UTILITY] / fmax(own[WEIGHT], 1e-300));
+    if (rank < most[problem]) valued[cluster] = 0.0;
+}
+
+// Each problem's `count` highest valued errors, in order. Those past `per_move` x `most`, or below
+// every loss, become -1. A warp owns a cluster.
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
+    pick_donors(const double* __restrict__ valued, const double* __restrict__ usage,
+                index_t clusters, int k, int width, int count, const double* __restrict__ most,
+                int per_move, const double* __restrict__ victim_losses,
+                index_t* __restrict__ donors, double* __restrict__ donor_errors) {
+    const index_t cluster = global_thread() / WARP, problem = cluster / k;
+    if (cluster >= clusters) return;
+    const int rank = rank_of<true>(valued + problem * k, k, cluster % k, count);
+    if (rank >= count || threadIdx.x % WARP != 0) return;
+    const bool is_donor =
+        valued[cluster] > victim_losses[problem * width] && rank < per_move * most[problem];
+    donors[problem * count + rank] = is_donor ? cluster : -1;
+    donor_errors[problem * count + rank] = usage[USAGES * cluster + ERROR];
+}
+
+// A weighted sample of each cluster's rows, which is empty for a negative one. A warp owns a
+// cluster, and walks its entries of the record in sorted order.
+extern "C" __global__ void __launch_bounds__(128, 6)
+    sample_members(const index_t* __restrict__ clusters, int count,
+                   const index_t* __restrict__ order, const index_t* __restrict__ starts,
+                   const index_t* __restrict__ rows, const double* __restrict__ scores,
+                   const double* __restrict__ usage, int size, double phase,
+                   index_t* __restrict__ members, double* __restrict__ member_weights) {
+    const index_t set = global_thread() / WARP;
+    if (set >= count) return;
+    const int lane = threadIdx.x % WARP;
+    const index_t cluster = clusters[set];
+    const index_t begin = cluster < 0 ? 0 : starts[cluster];
+    const index_t end = cluster < 0 ? 0 : starts[cluster + 1];
+    const double* own = usage + USAGES * greater<index_t>(cluster, 0);
+    const double error = fmax(own[ERROR], 1e-300), total_weight = fmax(own[WEIGHT], 1e-300);
+
+    double passed = phase;
+    int taken = 0;
+    for (index_t first = begin; first < end; first += WARP) {
+        const index_t entry = order[lesser(first + lane, end - 1)];
+        const double weight = scores[3 * entry + 2];
+        double chance =
+            fmin(1.0, (size / 2 - 1) * (weight / total_weight + scores[3 * entry] / error));
+        if (end - begin <= size) chance = 1.0;
+        if (first + lane >= end) chance = 0.0;
+        const double reached = passed + lane_prefix(chance);
+        const bool is_drawn =
+            chance == 1.0 || (chance > 0.0 && floor(reached) > floor(reached - chance));
+        const unsigned drawn = __ballot_sync(ALL_LANES, is_drawn);
+        const int slot = taken + __popc(drawn & ((1u << lane) - 1));
+        if (is_drawn && slot < size) {
+            members[set * size + slot] = rows[entry];
+            member_weights[set * size + slot] = weight / chance;
         }
-        __syncthreads();
-        position = own < used ? positions[own] : 0.0;
+        taken += __popc(drawn);
+        passed = __shfl_sync(ALL_LANES, reached, WARP - 1);
     }
-
-    // Each member weighs the cut just above itself.
-    const double middle = block_sum(share * position, scratch);
-    double below = 0.0, above = 0.0, pull = 0.0;
-    for (int member = 0; member < used; ++member) {
-        const bool stays = positions[member] <= position;
-        below += stays ? shares[member] : 0.0;
-        above += stays ? 0.0 : shares[member];
-        pull += stays ? shares[member] * (positions[member] - middle) : 0.0;
-    }
-    const double gain = own < used && below * above > 0.0 ? pull * pull / (below * above) : 0.0;
-    const int best = block_lowest(-gain, own, scratch, indices);
-    const bool stays = own < used && position <= positions[best];
-    if (own == best) {
-        results[2 * blockIdx.x] = gain * total;
-        results[2 * blockIdx.x + 1] = used;
-    }
-    for (int side = 0; side < 2; ++side, halves += d + 2) {
-        const double part = stays == (side == 0) ? share : 0.0;
-        combine(part, halves, true);
-        const double side_share = block_sum(part, scratch);
-        const int side_rows = block_sum(part > 0.0 ? 1 : 0, indices);
-        if (own == 0) halves[d] = side_share;
-        if (own == 0) halves[d + 1] = side_rows;
+    for (int slot = taken + lane; slot < size; slot += WARP) {
+        members[set * size + slot] = 0;
+        member_weights[set * size + slot] = 0.0;
     }
 }
 
@@ -106,15 +165,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
     if (threadIdx.x == 0) is_redundant[own] = close > 0;
 }
 
-// A warp owns a move: an index into `halves`, a donor and a victim.
+// A warp owns a move: an index into `halves`, a donor and a victim. With `center_groups`, the
+// victim joins the donor's group. `restarted` receives a 1 for both.
 extern "C" __global__ void __launch_bounds__(THREADS, 6)
     restart_centers(const double* __restrict__ halves, const index_t* __restrict__ moves, int count,
                     int d, double hartigan, int to_unit, double* centers, double* tallies,
-                    float* __restrict__ factors) {
+                    float* __restrict__ factors, int* center_groups, int* __restrict__ restarted) {
     if (global_thread() / WARP >= count) return;
     const index_t* move = moves + 3 * (global_thread() / WARP);
     const double mass = tallies[TALLIES * move[1] + MASS];
     __syncwarp();  // every lane has read the mass
+    if (threadIdx.x % WARP == 0) {
+        restarted[move[1]] = restarted[move[2]] = 1;
+        if (center_groups != nullptr) center_groups[move[2]] = center_groups[move[1]];
+    }
     for (int side = 0; side < 2; ++side) {
         const double* half = halves + (2 * move[0] + side) * (d + 2);
         write_center(centers + move[1 + side] * d, d, to_unit,
@@ -125,8 +189,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6)
     }
 }
 
-// A thread owns a label, and replaces it.
+// A thread owns an entry of the record, whose label becomes `none` if its cluster has restarted.
 extern "C" __global__ void __launch_bounds__(256, 4)
-    relabel(const int* __restrict__ replacements, index_t n, int* __restrict__ labels) {
-    if (global_thread() < n) labels[global_thread()] = replacements[labels[global_thread()]];
+    forget_labels(const int* __restrict__ restarted, int none, index_t n,
+                  int* __restrict__ labels) {
+    if (global_thread() < n && restarted[labels[global_thread()]]) labels[global_thread()] = none;
 }

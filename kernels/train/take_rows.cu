@@ -1,7 +1,7 @@
-// Copies rows: those that `listed` names, or else the first. A thread owns one value.
+// Copies rows: those that `listed` names, or else the first. A thread owns one vector.
 //
 // OUT  the type of take_rows's result
-#include "rows.cuh"
+#include "vectors.cuh"
 
 typedef OUT out_t;
 
@@ -9,23 +9,25 @@ typedef OUT out_t;
 extern "C" __global__ void __launch_bounds__(256, 4)
     take_rows(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
               const index_t* __restrict__ listed, index_t count, out_t* __restrict__ taken) {
-    const index_t i = global_thread();
-    if (i >= count * d) return;
-    const double value = Row(rows, affine, listed == nullptr ? i / d : listed[i / d], d)[i % d];
-    if (sizeof(out_t) == sizeof(float)) taken[i] = double_to_float(value);
-    else taken[i] = value;
+    const index_t cell = global_thread() * VECTOR, index = cell / d;
+    if (index >= count) return;
+    const Row row(rows, affine, listed == nullptr ? index : listed[index], d);
+    const Vector<double> seen = columns_of(row, cell - index * d);
+    Vector<out_t> result;
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) {
+        if (sizeof(out_t) == sizeof(float)) result.values[i] = double_to_float(seen.values[i]);
+        else result.values[i] = seen.values[i];
+    }
+    *reinterpret_cast<Vector<out_t>*>(taken + cell) = result;
 }
 
 // As they are stored.
 extern "C" __global__ void __launch_bounds__(256, 4)
     copy_rows(const row_t* __restrict__ rows, int d, const index_t* __restrict__ listed,
               index_t count, row_t* __restrict__ copied) {
-    const index_t i = global_thread();
-    if (i < count * d) copied[i] = rows[listed[i / d] * d + i % d];
-}
-
-// Fills an array of any type whose values are `word`, over and over.
-extern "C" __global__ void __launch_bounds__(256, 4)
-    fill_words(int word, index_t count, int* __restrict__ words) {
-    if (global_thread() < count) words[global_thread()] = word;
+    const index_t cell = global_thread() * VECTOR, index = cell / d;
+    if (index >= count) return;
+    *reinterpret_cast<Vector<row_t>*>(copied + cell) =
+        vector_at(rows + listed[index] * d + (cell - index * d));
 }

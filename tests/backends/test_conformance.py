@@ -131,8 +131,6 @@ def test_training_steps(device, d, problems, metric, error):
 
 
 def test_the_two_level_search_takes_the_nearest_groups(device):
-    if device != "cpu":
-        pytest.skip("the CUDA step still takes the best group of each bucket")
     X, rng = blobs(200, 36, groups=1), np.random.default_rng(0)
     centers, count = blobs(120, 36, groups=1, seed=1), 3 * PROBES - 2
     groups = Groups(centers[:count].astype(float), rng.permutation(120).astype(np.int32) % count)

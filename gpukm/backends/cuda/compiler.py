@@ -23,12 +23,22 @@ def cache_advice(setting: str) -> str:
 class Variant:
     """A kernel with one set of defines."""
 
-    def __init__(self, parameters: list[sources.Parameter], compiled: Future) -> None:
-        self.parameters = parameters
+    def __init__(self, kernel: str, parameters: list[sources.Parameter], compiled: Future) -> None:
+        self.kernel = kernel
         self.compiled = compiled
+        self.function: Any = (
+            None  # set once it has compiled, which saves a launch the future's lock
+        )
+        # By name, each parameter's index, its type, and what makes one unless it is a pointer.
+        self.slots = {
+            own.name: (index, own.dtype, None if own.is_pointer else own.dtype.type)
+            for index, own in enumerate(parameters)
+        }
+        compiled.add_done_callback(self._keep)
 
-    def launch(self, *arguments: Any, shared_mem: int) -> None:
-        self.compiled.result()(*arguments, shared_mem=shared_mem)
+    def _keep(self, compiled: Future) -> None:
+        if not compiled.exception():
+            self.function = compiled.result()
 
 
 class Compiler:
@@ -40,16 +50,24 @@ class Compiler:
         self._locks: dict[tuple, threading.Lock] = defaultdict(threading.Lock)
         self._pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1), "gpukm-nvrtc")
 
+    @property
+    def is_idle(self) -> bool:
+        return all(variant.compiled.done() for variant in list(self._variants.values()))
+
     def variant(self, kernel: str, defines: sources.Defines) -> Variant:
         key = kernel, *defines.items()
         found = self._variants.get(key)
+        if found and found.function:
+            return found
         # A failure may pass, as when the card had no room for the code.
         if found is None or (found.compiled.done() and found.compiled.exception()):
             file = sources.kernels()[kernel][0]
             options = sources.options(file, defines)
             job = sources.whole_source(file), kernel, options, self._locks[file, options]
             compiled = self._pool.submit(self._compile, *job)
-            found = self._variants[key] = Variant(sources.signature(kernel, defines), compiled)
+            found = self._variants[key] = Variant(
+                kernel, sources.signature(kernel, defines), compiled
+            )
         return found
 
     def _compile(self, code: str, kernel: str, options: tuple[str, ...], lock: Any) -> Any:

@@ -7,13 +7,29 @@ import numpy as np
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.runtime import Launch, run
 from gpukm.backends.cuda.search import Search
-from gpukm.backends.cuda.sums import Queue, add_partials, label_sums
+from gpukm.backends.cuda.sums import Queue, RunningSums, add_partials, label_sums
 from gpukm.backends.protocol import Block
 from gpukm.backends.state import HAS_EMPTY, RUNNING, STOPPED, Controls, Progress
 
 # Pruning pays once no more than this share of the centres has moved.
 FEW_MOVED = 0.75
+# From this many values, and bytes a row, summing only the changed rows repays its launches and the
+# memory of its lists.
+RUNNING_SUM_VALUES, RUNNING_SUM_ROW_BYTES = 2**24, 128
+# A long run mostly stops early, so it starts with this many iterations between waits.
+FIRST_BURST = 8
+# From this many iterations, making a graph costs less than the launches that it saves.
+GRAPH_ITERATIONS = 8
 MEAN_IN_FLOAT32, MEAN_IN_FLOAT64, UNIT_DIRECTION = range(3)  # in move_centers.cu
+
+
+def _suits_running_sums(rows: Block, search: Search) -> bool:
+    """Their rounding adds up over iterations, which only float32 centres have the room to hide."""
+    matrix = search.matrix
+    if matrix.is_sparse or rows.problems > 1 or rows.center_dtype != np.float32:
+        return False
+    is_long = rows.d * matrix.values.dtype.itemsize >= RUNNING_SUM_ROW_BYTES
+    return is_long and rows.n * rows.d >= RUNNING_SUM_VALUES
 
 
 class LloydQueue:
@@ -28,9 +44,12 @@ class LloydQueue:
         fields = np.column_stack(np.broadcast_arrays(*columns, controls.scatter.totals))
         self._progress = runtime.upload(np.append(np.zeros(plan.LOOKAHEAD), fields))  # a log first
         self._logged = 0
+        self._burst = plan.LOOKAHEAD if controls.iterations.max() <= plan.LOOKAHEAD else FIRST_BURST
+        self._graph: Launch | None = None
+        self._running: RunningSums | None = None
         self._status.release(int((self._states == RUNNING).sum()))
 
-        self._queue = Queue(self._status.halt, runtime.upload(np.zeros(count, np.int64)))
+        self._queue = Queue(self._status.halt, runtime.clear(runtime.empty(count, np.int64)))
         self._has_moved, self._changes = (
             runtime.empty(clusters, np.int32),
             runtime.empty((clusters, 2)),
@@ -45,8 +64,11 @@ class LloydQueue:
             partials = runtime.empty((search.fused.blocks * clusters, d + 1))
             assign = [
                 search.fused_launch(weights, partials),
-                add_partials(runtime, partials, None, 0, self._sums, self._queue),
+                add_partials(runtime, partials, self._sums, self._queue),
             ]
+        elif weights is None and _suits_running_sums(rows, search):
+            self._running = RunningSums(search.matrix, search.labels, clusters, self._queue)
+            self._sums, assign = self._running.sums, self._label + self._running.launches
         else:
             self._sums, add = label_sums(
                 search.matrix, weights, search.labels, clusters, self._queue
@@ -90,23 +112,31 @@ class LloydQueue:
         ]  # fmt: skip
 
     def advance(self, count: int) -> Progress:
-        run(self._iteration * count)
+        count, self._burst = min(count, self._burst), min(2 * self._burst, plan.LOOKAHEAD)
+        if not self._graph and count >= GRAPH_ITERATIONS:
+            run(self._iteration)
+            self._graph, count = self._search.runtime.graph(self._iteration), count - 1
+        run(([self._graph] if self._graph else self._iteration) * count)
         return self._report()
 
     def _report(self) -> Progress:
-        log, fields = np.split(self._progress.get(), [plan.LOOKAHEAD])
+        log, fields = np.split(self._search.runtime.download(self._progress), [plan.LOOKAHEAD])
         states, iterations, inertias = fields.reshape(len(self._states), -1).T[:3]
         self._states, first, self._logged = states, self._logged, int(iterations[0])
         log = log.take(range(first, self._logged), mode="wrap") if self._logged > first else log[:0]
         return Progress(states, iterations.astype(np.int64), inertias, log.tolist())
 
     def sums(self) -> np.ndarray:
+        if self._running:  # it may have halted because they had drifted
+            return self._rows.sums(self._search.labels, len(self._sums)).get()
         return self._sums.get()
 
     def resume(self, sums: np.ndarray) -> Progress:
         self._sums.set(sums)
         self._status.release(int((self._states != STOPPED).sum()))
         run(self._update(HAS_EMPTY, 1, 0))
+        if self._running:
+            self._running.forget()
         return self._report()
 
     def label(self, centers: Any) -> tuple[Any, np.ndarray]:

@@ -5,25 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.arrays import BFLOAT16, as_dense, center_dtype_for
-from gpukm.backends.cuda.plan import DIRECT_CENTERS, DIRECT_ROWS, WARP, ceil_div, lanes_per_row
+from gpukm.backends.arrays import center_dtype_for, element_of
+from gpukm.backends.cuda import moments, plan
+from gpukm.backends.cuda.plan import DIRECT_CENTERS, DIRECT_ROWS, ceil_div
 from gpukm.backends.cuda.runtime import Launch, Runtime
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.metric import EUCLIDEAN, Metric
-from gpukm.backends.protocol import LARGEST_VALUE
 from gpukm.backends.state import Moments
-from gpukm.errors import BadRow
+
+PLAIN_ROWS: Defines = {"ROW": "float64", "UNIT": 0}
 
 
 class DeviceMatrix:
     is_sparse = False
+    vector = 1  # columns in a load
 
     def __init__(self, runtime: Runtime, values: Any, element: str, metric: Metric) -> None:
-        self.runtime, self.values, self.element, self.metric = runtime, values, element, metric
         self.n, self.d = values.shape
+        self.vector = plan.vector_columns(self.d, values.dtype.itemsize)
+        if values.data.ptr % (self.vector * values.dtype.itemsize):  # a view at an odd offset
+            values = values.copy()
+        self.runtime, self.values, self.element, self.metric = runtime, values, element, metric
         self.width = self.d
         self.affine = None
         self.defines: dict[str, str | int] = {"ROW": element, "UNIT": int(metric.is_unit)}
+        self.defines["VECTOR"] = self.vector
         if metric.power == 1:
             self.defines["MANHATTAN"] = 1
         self.packed: Any = None  # the fp16 copy, once tensor.py has made and kept one
@@ -45,64 +51,56 @@ class DeviceMatrix:
     def suits_tensor_cores(self) -> bool:
         return not self.is_sparse and self.metric.power == 2
 
+    @property
+    def lanes(self) -> int:
+        return plan.lanes_per_row(self.d // self.vector)
+
     @cached_property
     def zero_norm(self) -> np.ndarray:
-        affine = self.affine
-        return np.empty(0, np.intp) if affine is None else np.flatnonzero(affine.get()[:, 1] == 0)
+        if self.affine is None or not self._measured[1]:
+            return np.empty(0, np.intp)
+        return np.flatnonzero(self.affine.get()[:, 1] == 0)
 
     @cached_property
     def bounds(self) -> Moments:
         """Of these rows or of more, whichever was known first."""
         return self.moments
 
-    @cached_property
+    @property
     def moments(self) -> Moments:
         """Raises `BadRow`."""
-        runtime, n, d = self.runtime, self.n, self.d
-        block_columns = min(WARP, 1 << (d - 1).bit_length())
-        groups = ceil_div(d, block_columns)
-        most_bands = ceil_div(n, 8 * 256 // block_columns)
-        bands = min(most_bands, ceil_div(8 * runtime.limits.processors, groups))
-        partials = runtime.empty((bands, d, 6))
-        runtime.bind(
-            "survey_columns", self.defines, (groups, bands), 256,
-            **self.arguments, n=n, block_columns=block_columns, largest_value=LARGEST_VALUE,
-            partials=partials,
-        )()  # fmt: skip
-        sums, squares, lowest, highest, bad_rows, anchors = np.moveaxis(partials.get(), 2, 0)
-        if (first_bad := int(bad_rows.min())) < n:
-            row = self.values[first_bad].get()
-            raise BadRow(
-                first_bad, as_dense(row.view(BFLOAT16) if self.element == "bfloat16" else row)
-            )
-        offsets, lowest, highest = sums.sum(axis=0) / n, lowest.min(axis=0), highest.max(axis=0)
-        mean = anchors[0] + offsets
-        variance = max(0.0, float((squares.sum(axis=0) / n - offsets**2).mean()))
-        extent = float(np.maximum(highest - mean, mean - lowest).max())
-        return Moments(n, mean, variance, extent, float(max(highest.max(), -lowest.min())))
+        return self._measured[0]
+
+    @cached_property
+    def _measured(self) -> tuple[Moments, bool]:
+        return moments.measure(self.runtime, self.defines, self.arguments)
 
     def direct_defines(self, centers: np.ndarray | None) -> dict[str, str | int]:
         """Adds the type for direct differences from `centers`, or from other rows if None."""
         fits = self.affine is None and center_dtype_for(self.element) == np.float32
         fits = fits and self.bounds.extent > 2.0**-24 and self.bounds.magnitude < 2.0**40
         if fits and centers is not None:
-            fits = np.abs(centers).max() < 2.0**40 and (centers.astype(np.float32) == centers).all()
+            fits = max(centers.max(), -centers.min()) < 2.0**40
+            fits = fits and (centers.dtype == np.float32 or (centers.astype("f4") == centers).all())
         return {**self.defines, "REAL": "float" if fits else "double"}
 
     def _copy_defines(self, dtype: Any) -> Defines:
-        return {**self.defines, "OUT": np.dtype(dtype).name}
+        return {**self.defines, "OUT": f"float{8 * np.dtype(dtype).itemsize}"}
 
     def take(self, listed: Any = None, dtype: Any = np.float64) -> Any:
         """The listed rows, or all, as the metric sees them."""
         taken = self.runtime.empty((self.n if listed is None else len(listed), self.d), dtype)
         self.runtime.spread_over(
-            "take_rows", self._copy_defines(dtype), taken.size, 256,
+            "take_rows", self._copy_defines(dtype), taken.size // self.vector, 256,
             **self.arguments, listed=listed, count=len(taken), taken=taken,
         )()  # fmt: skip
         return taken
 
     def measure(self, centers: Any, labels: Any, earlier: Any = None) -> Any:
-        """Each row's distance to its labelled centre. `earlier` ones are lowered in place."""
+        """Each row's distance to its centre. `earlier` ones are lowered in place.
+
+        With no `labels`, the rows are a stack with one centre a problem.
+        """
         distances = self.runtime.empty(self.n) if earlier is None else earlier
         self._measure(
             **self.arguments, n=self.n, centers=centers, labels=labels,
@@ -111,9 +109,10 @@ class DeviceMatrix:
         return distances
 
     def _measure(self, **arguments: Any) -> None:
-        lanes = lanes_per_row(self.d)
-        defines = {**self.defines, "LANES": lanes}
-        self.runtime.spread_over("residuals", defines, self.n * lanes, 256, **arguments)()
+        self.runtime.spread_over(
+            "residuals", self.defines, self.n * self.lanes, 256,
+            lanes=self.lanes, length=max(self.n // len(arguments["centers"]), 1), **arguments,
+        )()  # fmt: skip
 
     def tabulate(
         self,
@@ -123,8 +122,9 @@ class DeviceMatrix:
         listed: Any,
         by_center: bool,
         first: int = 0,
+        as_reported: bool = False,
     ) -> None:
-        """Fill `table` for the `listed` rows or all. It is squared, unless for all rows by row.
+        """Fill `table` for the `listed` rows or all. It is squared, unless `as_reported`.
 
         By centre, its shape is (problems, centres, columns), and the rows start at column `first`.
         """
@@ -133,7 +133,7 @@ class DeviceMatrix:
         row_stride, center_stride = (1, table.shape[2]) if by_center else (k, 1)
         self._tabulate(
             {**direct, "OUT": table.dtype.name}, **self.arguments, listed=listed, count=count,
-            centers=centers, k=k, as_reported=listed is None and not by_center,
+            centers=centers, k=k, as_reported=as_reported,
             row_stride=row_stride, center_stride=center_stride, problems=problems,
             table=table.reshape(-1)[first:],
         )  # fmt: skip
@@ -151,10 +151,15 @@ class DeviceMatrix:
             **arguments,
         )()
 
-    def sum_spans(self, spans: int, **arguments: Any) -> Launch:
+    def sum_spans(self, n: int, k: int, peaks: Any, **arguments: Any) -> Launch:
+        """Over up to `n` entries. Changes are mostly few, so they get only a cardful of threads."""
+        threads = ceil_div(n, arguments["span_rows"]) * (self.d // self.vector)
+        if peaks is not None:
+            threads = min(threads, 3 * 256 * self.runtime.limits.processors)
         return self.runtime.spread_over(
-            "sum_spans", self.defines, spans * (self.d + 1), 256, **self.arguments, **arguments
-        )
+            "sum_spans", {**self.defines, "CHANGES": int(peaks is not None)}, threads, 256,
+            **self.arguments, clusters=k, peaks=peaks, **arguments,
+        )  # fmt: skip
 
     def score_batch(self, direct: Defines, problems: int = 1, **arguments: Any) -> list[Launch]:
         """Launches that score a training batch by direct differences."""
@@ -168,7 +173,7 @@ class DeviceMatrix:
     def subset(self, listed: Any) -> "DeviceMatrix":
         copied = self.runtime.empty((len(listed), self.d), self.values.dtype)
         self.runtime.spread_over(
-            "copy_rows", self._copy_defines(np.float64), copied.size, 256,
+            "copy_rows", self._copy_defines(np.float64), copied.size // self.vector, 256,
             rows=self.values, d=self.d, listed=listed, count=len(listed), copied=copied,
         )()  # fmt: skip
         part = DeviceMatrix(self.runtime, copied, self.element, self.metric)
@@ -181,9 +186,24 @@ def on_device(runtime: Runtime, array: Any, dtype: Any) -> Any:
     return runtime.upload(array, dtype) if isinstance(array, np.ndarray) else array
 
 
+def ramp_labels(
+    runtime: Runtime,
+    labels: Any,
+    length: int,
+    step: int,
+    first: int | None = None,
+    halt: Any = None,
+) -> Launch:
+    """Adds `step` more to each run of `length` labels. With `first`, they all start from that."""
+    return runtime.spread_over(
+        "ramp_labels", {}, len(labels), 256, count=len(labels), length=length, first=first or 0,
+        step=step, keeps=first is None, labels=labels, halt=halt,
+    )  # fmt: skip
+
+
 def plain_matrix(runtime: Runtime, values: Any) -> DeviceMatrix:
     """A device array of floats as Euclidean rows."""
-    return DeviceMatrix(runtime, values.reshape(len(values), -1), values.dtype.name, EUCLIDEAN)
+    return DeviceMatrix(runtime, values.reshape(len(values), -1), element_of(values), EUCLIDEAN)
 
 
 def wide_copy(runtime: Runtime, centers: Any) -> Any:

@@ -13,9 +13,12 @@ DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
 FUSED_THREADS = 128  # in small_rows.cuh
 BUCKETS = 8  # in ambiguous.cuh
 CHUNK_ROWS = 256  # in draw_rows.cu
-LOOKAHEAD = 8  # Lloyd iterations that are queued between waits
+LOOKAHEAD = 32  # the most Lloyd iterations that are queued between waits
 # Up to this many rows, and rows x clusters x columns, scanning the labels beats six launches.
 SCANNED_ROWS, SCANNED_WORK = 2**14, 2**31
+# Up to this many rows and distances, `predict` is sooner done by direct differences than by
+# measuring the rows and packing the centres.
+FEW_ROWS, FEW_DISTANCES = 2**10, 2**24
 # From this many multiply-adds a pass, pruning is worth its two extra launches.
 PRUNING_WORK = 2**33
 # Up to this many multiply-adds an iteration, one block is as quick as the launches it replaces.
@@ -201,6 +204,11 @@ def span_rows(n: int, d: int, width: int) -> int:
     return 128 if width == d else max(128, min(n, 2 * d // width))
 
 
-def lanes_per_row(d: int) -> int:
-    """Lanes that share a row in a memory-bound kernel."""
-    return 1 if d <= 8 else 8 if d <= 64 else WARP
+def vector_columns(d: int, itemsize: int) -> int:
+    """Columns in a load of vectors.cuh: up to 16 bytes, and no more than 8 sums for a thread."""
+    return min(d & -d, 16 // itemsize, 8)
+
+
+def lanes_per_row(vectors: int) -> int:
+    """Lanes that share a row in a memory-bound kernel, with two loads or more for each."""
+    return min(1 << max(vectors // 2, 1).bit_length() - 1, WARP) if vectors > 4 else 1

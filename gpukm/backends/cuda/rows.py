@@ -1,27 +1,34 @@
 """The CUDA backend and its rows."""
 
 import sys
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpukm.backends import arrays
-from gpukm.backends.cuda import cluster_measures, neighbors, plan, seeding
+from gpukm.backends.cuda import (
+    cluster_measures,
+    neighbors,
+    plan,
+    prediction,
+    seeding,
+    small_problems,
+)
 from gpukm.backends.cuda.lloyd import LloydQueue
-from gpukm.backends.cuda.matrix import DeviceMatrix, on_device, plain_matrix, wide_copy
+from gpukm.backends.cuda.matrix import DeviceMatrix, on_device, plain_matrix, ramp_labels, wide_copy
 from gpukm.backends.cuda.pixels import CudaPixels
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.sources import Defines, storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
 from gpukm.backends.cuda.sums import LabelSums, label_sums
-from gpukm.backends.cuda.training import CudaTable
+from gpukm.backends.cuda.training import CudaTable, compile_ahead
+from gpukm.backends.cuda.transfers import Fill
 from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.ranges import PairTiles, Reaches
-from gpukm.backends.state import Controls, Moments, Start
+from gpukm.backends.state import Controls, FittedStack, Moments, SmallFit, Start
 
 
 class CudaBackend(Backend):
@@ -29,6 +36,8 @@ class CudaBackend(Backend):
     batch_values = 2**27
     stack_values = 2**29
     record_rows = 2**25
+    table_entries = 2**26
+    parallel_stacks = 1
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.name = runtime, f"cuda:{runtime.index}"
@@ -59,14 +68,22 @@ class CudaBackend(Backend):
     def center_table(self, rows: Rows, start: Start) -> CudaTable:
         return CudaTable(self.runtime, rows, start)
 
-    def stage(
-        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
-    ) -> Any:
+    def stage(self, shape: tuple[int, int], dtype: np.dtype, fill: Fill) -> Any:
         if dtype != arrays.BFLOAT16:
             return self.runtime.upload_beside(shape, dtype, fill)
-        block = np.empty(shape, dtype)  # CuPy could not carry this type's name along
-        fill(block)
-        return block
+        return super().stage(shape, dtype, fill)  # CuPy could not carry this type's name along
+
+    def nearest_few(self, matrix: Any, centers: np.ndarray, metric: Metric) -> Any:
+        runtime, n, is_on_device = self.runtime, len(matrix), arrays.gpu_of(matrix) is not None
+        if n > plan.FEW_ROWS or n * max(centers.shape) > plan.FEW_DISTANCES:
+            return None
+        with runtime.active(is_on_device):
+            rows, kept = self.load(matrix, None, metric), prediction.kept_centers
+            labels = prediction.nearest_few(
+                rows.matrix, kept(runtime, centers, metric), centers.dtype
+            )
+            on_host = runtime.download(labels)
+        return None if on_host.min() < 0 else labels if is_on_device else on_host
 
     def usable_bytes(self) -> int:
         return self.runtime.free_bytes() * 4 // 5
@@ -89,21 +106,26 @@ class CudaBackend(Backend):
         return cupy.ascontiguousarray(array).view(storage_dtype(element))
 
     def to_host(self, array: Any) -> np.ndarray:
-        return array if isinstance(array, np.ndarray) else array.get()  # streamed results
+        is_on_host = isinstance(array, np.ndarray)  # as streamed results are
+        return array if is_on_host else self.runtime.download(array)
+
+    def fetch(self, *results: Any) -> list[np.ndarray]:
+        if any(isinstance(result, np.ndarray) for result in results):
+            return super().fetch(*results)
+        return self.runtime.download_all(list(results))
 
     def from_host(self, array: np.ndarray, into: Any = None) -> Any:
+        runtime = self.runtime
         if into is not None:
             into.set(np.ascontiguousarray(array, into.dtype))
             return into
-        is_fill = array.size > 1 and not any(array.strides) and array.itemsize >= 4
-        if not (is_fill and (array.dtype == np.int32 or array.flat[0] == 0)):
-            return self.runtime.upload(array)
-        full = self.runtime.empty(array.shape, array.dtype)
-        words = full.reshape(-1).view(np.int32)
-        self.runtime.spread_over(
-            "fill_words", {"ROW": "float64", "UNIT": 0, "OUT": "float64"}, len(words), 256,
-            word=int(array.flat[0]), count=len(words), words=words,
-        )()  # fmt: skip
+        is_fill = array.size > 1 and not any(array.strides)
+        if is_fill and array.flat[0] == 0:
+            return runtime.clear(runtime.empty(array.shape, array.dtype))
+        if not (is_fill and array.dtype == np.int32):
+            return runtime.upload(array)
+        full = runtime.empty(array.shape, np.int32)
+        ramp_labels(runtime, full.reshape(-1), 1, 0, int(array.flat[0]))()
         return full
 
 
@@ -149,6 +171,18 @@ class CudaRows(Block):
             matrix = matrix.subset(on_device(self.runtime, indices, np.int64))
         return CudaRows(self.backend, matrix, weights, problems)
 
+    def problem_labels(self) -> Any:
+        labels = self.runtime.empty(self.n, np.int32)
+        if self.problems == 1:
+            return self.runtime.clear(labels)
+        ramp_labels(self.runtime, labels, self.length, 1, 0)()
+        return labels
+
+    def unstacked(self, labels: Any, k: int) -> Any:
+        if self.problems > 1:
+            ramp_labels(self.runtime, labels, self.length, -k)()
+        return labels.reshape(self.problems, -1)
+
     def _with_defines(self, centers: Any) -> tuple[Any, Defines]:
         """`centers` in float64 on the device, and the type for direct differences from them."""
         if isinstance(centers, np.ndarray):
@@ -188,9 +222,8 @@ class CudaRows(Block):
         if dtype == np.float64:
             direct["REAL"] = "double"
         table = self.runtime.empty((self.n, len(centers)), dtype)
-        self.matrix.tabulate(
-            self.runtime.upload(centers, np.float64), direct, table, None, by_center=False
-        )
+        centers = self.runtime.upload(centers, np.float64)
+        self.matrix.tabulate(centers, direct, table, None, by_center=False, as_reported=True)
         return table
 
     def top_k(
@@ -216,9 +249,9 @@ class CudaRows(Block):
         return cluster_measures.mean_distances(self.matrix, order, sizes)
 
     def draw(self, values: Any, fractions: np.ndarray, mix: Any = None) -> tuple[Any, Any]:
-        return seeding.draw(
-            self.runtime, values, self.device_weights, self.length, self.problems, fractions, mix
-        )
+        shape = self.length, self.problems
+        masses = seeding.Masses(self.runtime, values, self.device_weights, *shape, mix)
+        return masses.add_up().draw(fractions)
 
     def choose_seeds(
         self,
@@ -231,12 +264,16 @@ class CudaRows(Block):
     ) -> np.ndarray:
         return seeding.choose(
             self.matrix, self.device_weights, nearest, proposals, uniforms, wanted, trials, sample
-        )
+        ).get()
 
-    def lowered(self, nearest: Any, seeds: np.ndarray) -> Any:
-        centers, direct = self.as_centers(seeds.ravel()), self.matrix.direct_defines(None)
-        labels = Search(self.matrix, centers, direct, self.problems).once()
-        return self.matrix.measure(centers, labels, nearest)
+    def expect_training(self, has_groups: bool) -> None:
+        compile_ahead(self.matrix, has_groups)
+
+    def seed_queue(self, fractions: np.ndarray, k: int) -> seeding.SeedQueue:
+        return seeding.SeedQueue(self.matrix, self.device_weights, fractions, k)
+
+    def small_fits(self, fit: SmallFit) -> FittedStack | None:
+        return small_problems.solve(self.matrix, self.device_weights, self.problems, fit)
 
     def lloyd_queue(self, centers: Any, controls: Controls) -> LloydQueue:
         if not isinstance(centers, np.ndarray) and centers.dtype == np.float64:

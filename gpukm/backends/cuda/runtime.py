@@ -4,22 +4,28 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpukm.backends.cuda import records, sources, tuned
 from gpukm.backends.cuda.compiler import Compiler, Variant
+from gpukm.backends.cuda.launch import Bound, as_graph
 from gpukm.backends.cuda.plan import Limits
+from gpukm.backends.cuda.transfers import Fill, Uploader
 from gpukm.errors import DeviceMemoryError
 
 Launch = Callable[[], None]
 Shape = int | tuple[int, ...]
 
 UPLOAD_BYTES = 2**26
-KEPT_BYTES = 2**30
-NULL = np.uint64(0)
+# From here, the threads and pinned buffers of an `Uploader` beat one plain copy.
+THREADED_BYTES = 2**25
+# After a call, CuPy's pool keeps its idle memory for the next: this much, or this share of what is
+# free. Beyond that all is given back, since torch and others cannot use it.
+KEPT_BYTES, KEPT_SHARE = 2**30, 1 / 8
+OWN_THREADS = "gpukm-nvrtc", "gpukm-upload"
 OUT_OF_MEMORY = 2  # the runtime's code, and the driver's
 # cudaDeviceAttr
 PROCESSORS = 16
@@ -78,13 +84,15 @@ class Runtime:
                 cuda.runtime.setDevice(previous)
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        """The span of one call: the GPU is current, and idle at both ends."""
+    def active(self, takes_device_arrays: bool = True) -> Iterator[None]:
+        """The span of one call: the GPU is current, and its work is done at both ends."""
         if getattr(self._thread, "is_active", False):  # waiting again would stall streamed copies
             yield
             return
         with self.current():
-            self.cupy.cuda.runtime.deviceSynchronize()  # the caller's arrays may be on any stream
+            if takes_device_arrays:  # the caller may be writing them on any stream
+                self.cupy.cuda.runtime.deviceSynchronize()
+            self._thread.is_idle = False
             self._thread.is_active = True
             try:
                 with ExitStack() as self._thread.exits:
@@ -97,12 +105,17 @@ class Runtime:
             finally:
                 self._thread.is_active = False
                 self._thread.entered = {}
-            self.cupy.cuda.runtime.deviceSynchronize()
+            self.wait()
             pool = self.cupy.get_default_memory_pool()
-            if pool.free_bytes() > KEPT_BYTES:  # torch and others cannot use CuPy's idle memory
+            idle = pool.free_bytes()
+            if idle > KEPT_BYTES and idle > KEPT_SHARE * self.cupy.cuda.runtime.memGetInfo()[0]:
                 pool.free_all_blocks()
-            if "_copy_stream" in self.__dict__:
-                self.cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+    def wait(self) -> None:
+        """Until this thread's queued work is done, unless a download has just shown that."""
+        if not getattr(self._thread, "is_idle", False):
+            self.cupy.cuda.get_current_stream().synchronize()
+            self._thread.is_idle = True
 
     def during_call(self, context: Callable[["Runtime"], AbstractContextManager]) -> Any:
         """The value of `context(self)`, which is entered once in a call and left at its end."""
@@ -143,43 +156,80 @@ class Runtime:
                 f"{needed / 1e6:,.1f} MB. {MEMORY_ADVICE}"
             ) from error
 
+    def clear(self, array: Any) -> Any:
+        """`array`, once zeros are queued for it."""
+        self._thread.is_idle = False
+        array.data.memset_async(0, array.nbytes)
+        return array
+
     def download(self, array: Any) -> np.ndarray:
         """A host copy, once the work queued before it is done."""
-        with self.current():
-            return array.get()
+        if not getattr(self._thread, "is_active", False):
+            with self.current():
+                return array.get()
+        host = array.get()
+        self._thread.is_idle = host.size > 0
+        return host
+
+    def download_all(self, arrays: list[Any]) -> list[np.ndarray]:
+        """Host copies, with one wait. The last array must not be empty."""
+        hosts = [own.get(out=np.empty(own.shape, own.dtype), blocking=False) for own in arrays[:-1]]
+        return [*hosts, self.download(arrays[-1])]
 
     def upload(self, host: Any, dtype: Any = None) -> Any:
-        """A device copy. Other layouts and types are converted a piece at a time."""
+        """A device copy. Large ones are converted to its layout and type a piece at a time."""
         host = np.asarray(host)
         array = self.empty(host.shape, dtype or host.dtype.newbyteorder("="))
-        if array.size:
-            step = max(1, UPLOAD_BYTES * len(host) // array.nbytes)
-            for start in range(0, len(host), step):
-                piece = slice(start, start + step)
-                array[piece].set(np.ascontiguousarray(host[piece], array.dtype))
+        self._thread.is_idle = False
+        if array.nbytes >= THREADED_BYTES:
+            self._upload_in_pieces(host, array)
+        elif array.size:
+            array.set(np.ascontiguousarray(host, array.dtype))
         return array
+
+    def _upload_in_pieces(self, host: np.ndarray, array: Any) -> None:
+        if array.nbytes > THREADED_BYTES * len(host):  # no buffer should be as large as these rows
+            for index, row in enumerate(host):
+                self._upload_in_pieces(row, array[index])
+            return
+
+        def fill(out: np.ndarray, first: int) -> None:
+            np.copyto(out, host[first : first + len(out)], "unsafe")
+
+        freed = self.cupy.cuda.Event(disable_timing=True)  # queued kernels may still use its memory
+        freed.record()
+        self._uploader.fill(array, fill, freed)
+
+    @cached_property
+    def _uploader(self) -> Uploader:
+        return Uploader(self.cupy, self.index)
 
     @cached_property
     def _copy_stream(self) -> Any:
         return self.cupy.cuda.Stream(non_blocking=True)
 
-    def upload_beside(
-        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
-    ) -> Any:
-        """Upload from pinned memory on a stream of its own, so that running kernels carry on.
+    def upload_beside(self, shape: tuple[int, int], dtype: np.dtype, fill: Fill) -> Any:
+        """Upload without waiting for running kernels, or holding them up.
 
-        The array comes from that stream's part of CuPy's pool, where no queued kernel's memory is.
-        The caller must wait for its kernels before dropping it.
+        The array comes from a part of CuPy's pool where no queued kernel's memory is. The caller
+        must wait for its kernels before dropping it.
         """
-        with self.current(), self._copy_stream as stream:
-            count = math.prod(shape)
-            pinned = self.cupy.cuda.alloc_pinned_memory(count * dtype.itemsize)
-            host = np.frombuffer(pinned, dtype, count).reshape(shape)
-            fill(host)
+        with self.current(), self._copy_stream:
             array = self.empty(shape, dtype)
-            array.set(host)
-            stream.synchronize()
+            self._uploader.fill(array, fill)
         return array
+
+    def graph(self, launches: list[Launch]) -> Launch | None:
+        """One launch that replays these, which must all have run before.
+
+        None if another thread might use the GPU meanwhile: a wait for the whole device would fail
+        during the capture, and spoil it too.
+        """
+        own = threading.current_thread()
+        others = (thread for thread in threading.enumerate() if thread is not own)
+        if not (self._compiler.is_idle and all(t.name.startswith(OWN_THREADS) for t in others)):
+            return None
+        return as_graph(launches, self.cupy.cuda.Stream(non_blocking=True), self._thread)
 
     def bind(
         self,
@@ -190,18 +240,11 @@ class Runtime:
         shared_bytes: int = 0,
         /,
         **arguments: Any,
-    ) -> Launch:
-        """Check the arguments against the kernel's signature, which CuPy does not, once.
-
-        The kernel compiles in the background until it is launched.
-        """
-        variant = self.prepare(kernel, defines)
-        parameters = variant.parameters
-        if arguments.keys() != {parameter.name for parameter in parameters}:
-            raise TypeError(f"{kernel} takes {[p.name for p in parameters]}, not {list(arguments)}")
-        values = tuple(self._checked(kernel, p, arguments[p.name]) for p in parameters)
-        grid = blocks if isinstance(blocks, tuple) else (blocks,)
-        return partial(variant.launch, grid, (threads,), values, shared_mem=shared_bytes)
+    ) -> Bound:
+        """The kernel compiles in the background until it is launched."""
+        shape = blocks if isinstance(blocks, tuple) else (blocks,), threads, shared_bytes
+        variant = self._compiler.variant(kernel, defines)
+        return Bound(variant, shape, arguments, self.cupy.ndarray, self._thread)
 
     def prepare(self, kernel: str, defines: sources.Defines) -> Variant:
         """Start compiling a kernel that will be needed."""
@@ -209,21 +252,9 @@ class Runtime:
 
     def spread_over(
         self, kernel: str, defines: sources.Defines, count: int, threads: int, /, **arguments: Any
-    ) -> Launch:
+    ) -> Bound:
         """As `bind`, with enough blocks for `count` threads."""
         return self.bind(kernel, defines, max(1, -(-count // threads)), threads, **arguments)
-
-    def _checked(self, kernel: str, parameter: sources.Parameter, value: Any) -> Any:
-        if not parameter.is_pointer:
-            return parameter.dtype.type(value if parameter.dtype.kind == "f" else value.__index__())
-        if value is None:
-            return NULL
-        is_array = isinstance(value, self.cupy.ndarray)
-        if not (is_array and value.dtype == parameter.dtype and value.flags.c_contiguous):
-            raise TypeError(
-                f"{kernel}: {parameter.name} must be contiguous device {parameter.dtype}"
-            )
-        return value
 
 
 def run(launches: list[Launch]) -> None:

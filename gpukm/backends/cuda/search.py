@@ -8,7 +8,7 @@ from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.audit import audit_launches
 from gpukm.backends.cuda.check import tensor_filter
 from gpukm.backends.cuda.labelling import Job, TensorLabelling, direct_launches
-from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.matrix import DeviceMatrix, ramp_labels
 from gpukm.backends.cuda.runtime import Launch, run
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.cuda.status import Status
@@ -66,10 +66,8 @@ class Search:
             launches = direct_launches(job, self.direct)
         if self.problems == 1:
             return launches
-        return [*launches, self.runtime.spread_over(
-            "stack_labels", {}, n, 256,
-            count=n, n=self.n, k=self.k, labels=self.labels, halt=self.status.halt,
-        )]  # fmt: skip
+        stack = ramp_labels(self.runtime, self.labels, self.n, self.k, halt=self.status.halt)
+        return [*launches, stack]
 
     def fused_launch(self, weights: Any, partials: Any) -> Launch:
         assert self.fused

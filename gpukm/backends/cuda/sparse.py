@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukm.backends.arrays import element_of
 from gpukm.backends.cuda.matrix import DeviceMatrix
-from gpukm.backends.cuda.plan import WARP
+from gpukm.backends.cuda.plan import WARP, ceil_div
 from gpukm.backends.cuda.runtime import UPLOAD_BYTES, Launch, Runtime, run
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.metric import Metric
@@ -40,9 +40,9 @@ class SparseMatrix(DeviceMatrix):
             self.values[first + 2 * start : first + 2 * stop].set(entries.ravel())
 
     @cached_property
-    def moments(self) -> Moments:
+    def _measured(self) -> tuple[Moments, bool]:
         with NumpyBackend().active():
-            return self._host.moments()
+            return self._host.moments(), len(self._host.zero_norm()) > 0
 
     def direct_defines(self, centers: np.ndarray | None) -> dict[str, str | int]:
         return {**self.defines, "REAL": "double"}
@@ -64,15 +64,18 @@ class SparseMatrix(DeviceMatrix):
         ]
 
     def _measure(self, **arguments: Any) -> None:
+        if arguments["labels"] is None:  # sparse rows are never stacked
+            arguments["labels"] = self.runtime.clear(self.runtime.empty(self.n, np.int32))
         run(self._summarized("sparse_residuals", self._own_defines, self.n, arguments))
 
     def _tabulate(self, defines: Defines, problems: int, **arguments: Any) -> None:
         own = {**self.defines, "OUT": defines["OUT"]}
         run(self._summarized("sparse_table", own, arguments["count"] * arguments["k"], arguments))
 
-    def sum_spans(self, spans: int, **arguments: Any) -> Launch:
+    def sum_spans(self, n: int, k: int, peaks: Any, **arguments: Any) -> Launch:
+        spans = ceil_div(n, arguments["span_rows"])
         return self.runtime.bind(
-            "sum_sparse_spans", self._own_defines, spans, 128, **self.arguments, **arguments
+            "sum_sparse_spans", self._own_defines, spans, 128, n=n, **self.arguments, **arguments
         )
 
     def score_batch(self, direct: Defines, problems: int = 1, **arguments: Any) -> list[Launch]:

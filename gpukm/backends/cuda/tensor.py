@@ -7,6 +7,7 @@ import numpy as np
 
 from gpukm.backends.arrays import center_dtype_for
 from gpukm.backends.cuda import plan
+from gpukm.backends.cuda.launch import Bound
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.runtime import Launch
 
@@ -128,7 +129,7 @@ class TensorFilter:
             rows=centers, affine=None, count=k, padded_count=padded_k, multiple=-2, **optional,
         )  # fmt: skip
 
-    def bind(self, kernel: str, count: int, problems: int = 1, /, **arguments: Any) -> Launch:
+    def bind(self, kernel: str, count: int, problems: int = 1, /, **arguments: Any) -> Bound:
         """A launch with a block for each tile of `count` rows."""
         tiles = self.tiles
         grid = plan.ceil_div(count, tiles.threads), problems

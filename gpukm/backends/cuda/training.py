@@ -6,58 +6,111 @@ import numpy as np
 
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.batch_search import BatchSearch
-from gpukm.backends.cuda.matrix import on_device, wide_copy
+from gpukm.backends.cuda.matrix import PLAIN_ROWS, DeviceMatrix, on_device, wide_copy
+from gpukm.backends.cuda.relocation import Weigher
 from gpukm.backends.cuda.runtime import Runtime, run
-from gpukm.backends.cuda.sources import Defines
-from gpukm.backends.cuda.sums import LabelSums, sort_by_label
-from gpukm.backends.protocol import POWER_STEPS, SPLIT_ROWS, Block, CenterTable, Rows
-from gpukm.backends.state import Batches, Groups, Prospects, Record, Start
+from gpukm.backends.cuda.sums import LabelSums
+from gpukm.backends.protocol import Block, CenterTable, Rows
+from gpukm.backends.state import Batches, Groups, Prospects, Record, Shortlist, Stakes, Start
 
-PLAIN_ROWS: Defines = {"ROW": "float64", "UNIT": 0}
+LISTED_MEMBERS = 128  # in batches.cuh
+# Up to this many rows a cluster in a batch, a block each sums them sooner than a sort could start.
+FEW_MEMBERS = 48
+# Smaller fits may take other kernels than those that `compile_ahead` knows of.
+COMPILED_AHEAD_VALUES = 2**24
+
+
+def compile_ahead(matrix: DeviceMatrix, has_groups: bool) -> None:
+    """Start on the kernels of training, so that other cores compile them while seeding runs."""
+    runtime, own = matrix.runtime, matrix.defines
+    if matrix.is_sparse or matrix.n * matrix.d < COMPILED_AHEAD_VALUES:
+        return
+    kernels = dict.fromkeys(["absorb_rows", "cut_sets", "sum_spans"], own | {"CHANGES": 0})
+    kernels |= {name: {} for name in ("keep_scores", "rank_in_chunks", "pick_victims")}
+    kernels |= {"add_partials": {}, "absorb_batch": dict(PLAIN_ROWS)}
+    if tiles := plan.tensor_plan(matrix.d, runtime.limits):
+        kernels["score_batch_tensor"] = dict(tiles.defines)
+        if has_groups:
+            kernels |= {"choose_groups": dict(tiles.defines), "sort_pairs": {}}
+    for kernel, defines in kernels.items():
+        runtime.prepare(kernel, defines)
 
 
 class _Step:
     """The launches and scratch arrays that every batch of one block shares."""
 
     def __init__(self, table: "CudaTable", block: Any, batches: Batches) -> None:
-        runtime, size = table.runtime, batches.size * block.problems
+        runtime, matrix, clusters = table.runtime, block.matrix, len(table.centers)
         self.block, self.batches = block, batches
-        self.offsets = runtime.upload(batches.offsets, np.int32)
-        self.listed, self.labels = runtime.empty(size, np.int64), runtime.empty(size, np.int32)
-        self.search = BatchSearch(
-            block.matrix, self.listed, table.centers, table.factors, table.errors
+        self._search = search = BatchSearch(
+            matrix, block.device_weights, batches, table.centers, table.factors, table.errors
         )
-        self.sums = LabelSums(
-            block.matrix,
-            block.device_weights,
-            self.labels,
-            len(table.centers) + 1,
-            listed=self.listed,
-        )
-        self.use(table.groups)
+        self._labels = runtime.empty(len(search.listed), np.int32)
+        self._members: dict[str, Any] = dict.fromkeys(["member_counts", "members"])
+        self._sums: LabelSums | None = None
+        if matrix.is_sparse or search.size > FEW_MEMBERS * search.k:
+            self._sums = LabelSums(
+                matrix, block.device_weights, self._labels, clusters + 1, listed=search.listed
+            )
+        else:
+            self._members = {
+                "member_counts": runtime.clear(runtime.empty(clusters, np.int32)),
+                "members": runtime.empty((clusters, LISTED_MEMBERS), np.int32),
+            }
+        self.use(table)
 
-    def use(self, groups: Groups | None) -> None:
-        runtime, self.groups = self.search.runtime, groups
-        self.grouping: dict[str, Any] = {"groups": None, "last_groups": None}
-        if not (groups and self.search.tensor):  # direct differences search every centre
-            self.scoring = self.search.flat()
+    def use(self, table: "CudaTable") -> None:
+        """Bind the launches for the table's present groups."""
+        search, runtime, matrix = self._search, table.runtime, self.block.matrix
+        self.groups, self._scoring = table.groups, search.scoring(table.groups)
+        self.is_packed = False
+        batch = {
+            "count": search.size, "k": search.k, "listed": search.listed,
+            "batch_weights": search.weights, "batch_labels": self._labels, **self._members,
+        }  # fmt: skip
+        self._keep = runtime.bind(
+            "keep_scores", {}, (plan.ceil_div(search.size, 256), search.problems), 256,
+            **batch, **self._scoring.results, factors=table.factors,
+            **dict.fromkeys(Record._fields),
+        )  # fmt: skip
+        if self._sums:
+            self._absorb = table.absorbing(self._sums.sums, self._sums.starts, 0)
             return
-        self.grouping = {
-            "groups": runtime.upload(np.append(groups.labels, -1), np.int32),
-            "last_groups": runtime.empty(len(self.listed), np.int32),
-        }
-        self.scoring = self.search.grouped(*groups, self.grouping["last_groups"])
+        loads = matrix.d // matrix.vector * max(1, search.size // search.k // 4)
+        threads = min(plan.round_up(loads, plan.WARP), 256)
+        self._absorb = runtime.bind(
+            "absorb_rows", matrix.defines, len(table.centers), threads, 8 * threads * matrix.vector,
+            **matrix.arguments | table.state, **batch, **self._scoring.packed, decay=0,
+        )  # fmt: skip
+
+    def __call__(self, step: int, into: Record, decay: float | None) -> None:
+        scoring = self._scoring
+        if not self.is_packed:
+            run(scoring.repack)
+        for lister in scoring.listers:
+            lister.change({"step": step})
+        if scoring.chooser:
+            scoring.chooser.change({"labels": into.labels})
+        run(scoring.launches)
+        counts = None if decay is None else self._members["member_counts"]
+        self._keep.change(
+            {"rows": into[0], "labels": into[1], "scores": into[2], "member_counts": counts}
+        )
+        self._keep()
+        self.is_packed = decay is None or not self._sums
+        if decay is not None:
+            run(self._sums.launches if self._sums else [])
+            self._absorb.change({"decay": decay})
+            self._absorb()
 
 
 class CudaTable(CenterTable):
     def __init__(self, runtime: Runtime, rows: Rows, start: Start) -> None:
         self.runtime, self.errors, (_, once, twice) = runtime, start.errors, start.tallies.T
-        self.centers, self.tallies = (
-            wide_copy(runtime, start.centers),
-            runtime.upload(start.tallies),
-        )
+        self.centers = wide_copy(runtime, start.centers)
+        self.tallies = runtime.upload(start.tallies)
         self.factors = runtime.upload(once**2 / (once**2 + start.hartigan * twice), np.float32)
-        self._state = {
+        self.state = {
             "d": rows.d,
             "hartigan": start.hartigan,
             "to_unit": rows.metric.is_unit,
@@ -73,40 +126,45 @@ class CudaTable(CenterTable):
         batches, step = batch or (Batches(1, block.length, np.zeros(1, np.int32)), 0)
         own = self._step
         if not (own and own.block is block and own.batches is batches):
+            self._upload_groups()
             own = _Step(self, block, batches)
         elif own.groups is not self.groups:
-            own.use(self.groups)
-        runtime, grid = self.runtime, (plan.ceil_div(batches.size, 256), block.problems)
-        entries = {"count": batches.size, "labels": into.labels, "scores": into.scores}
-        runtime.bind(
-            "list_batch", {}, grid, 256, offsets=own.offsets, batches=batches.count,
-            run=batches.run, step=step, n=block.length, weights=own.block.device_weights,
-            listed=own.listed, rows=into.rows, **own.grouping, **entries,
+            self._upload_groups()
+            own.use(self)
+        own(step, into, decay)
+        self._step = own if batch else None
+        if not batch:  # a staged block's memory is reused as soon as it is dropped
+            self.runtime.wait()
+
+    def _upload_groups(self) -> None:
+        if self.groups and isinstance(self.groups.labels, np.ndarray):
+            self.groups = Groups(*map(self.runtime.upload, self.groups, (np.float64, np.int32)))
+
+    def _unpack(self) -> None:
+        if self._step:
+            self._step.is_packed = False
+
+    def regroup(self, centers: Block, centroids: Any) -> bool:
+        runtime, centroids = self.runtime, on_device(self.runtime, centroids, np.float64)
+        labels = centers.nearest(centroids)
+        runtime.spread_over(
+            "move_centroids", {}, centroids.size, 256, sums=centers.sums(labels, len(centroids)),
+            groups=len(centroids), d=centers.d, centroids=centroids,
         )()  # fmt: skip
-        run(own.scoring.launches)
-        runtime.bind(
-            "keep_scores", {}, grid, 256, k=len(self.centers) // block.problems,
-            factors=self.factors, unit=own.scoring.unit, batch_labels=own.labels,
-            **own.scoring.results, **entries,
-        )()  # fmt: skip
-        if decay is not None:
-            run(own.sums.launches)
-            self._absorb(own.sums.sums, own.sums.starts, decay)
-        if batch:
-            self._step = own
-        else:  # a staged block's memory is reused as soon as it is dropped
-            into.labels[:1].get()
+        self.groups = Groups(centroids, labels)
+        return True
 
     def blend(self, sums: Any, counts: np.ndarray | None, decay: float) -> None:
-        starts = np.arange(len(sums) + 1) if counts is None else np.append(0, counts.cumsum())
         runtime = self.runtime
-        self._absorb(on_device(runtime, sums, float), runtime.upload(starts, np.int64), decay)
+        starts = None if counts is None else runtime.upload(np.append(0, counts.cumsum()), np.int64)
+        self.absorbing(on_device(runtime, sums, float), starts, decay)()
+        self._unpack()
 
-    def _absorb(self, sums: Any, starts: Any, decay: float) -> None:
-        self.runtime.spread_over(
-            "absorb_batch", {}, len(self.centers) * plan.WARP, 128,
-            sums=sums, starts=starts, clusters=len(self.centers), decay=decay, **self._state,
-        )()  # fmt: skip
+    def absorbing(self, sums: Any, starts: Any, decay: float) -> Any:
+        return self.runtime.spread_over(
+            "absorb_batch", PLAIN_ROWS, len(self.centers) * plan.WARP, 128,
+            sums=sums, starts=starts, clusters=len(self.centers), decay=decay, **self.state,
+        )  # fmt: skip
 
     def weigh_moves(
         self,
@@ -117,48 +175,26 @@ class CudaTable(CenterTable):
         reaches: np.ndarray,
         rng: np.random.Generator,
     ) -> Prospects:
-        runtime, count, upload = self.runtime, len(donors), self.runtime.upload
-        order, starts, sort = sort_by_label(runtime, record.labels, len(self.centers) + 1, None)
-        run(sort)
-        members, weights = (
-            runtime.empty((count, SPLIT_ROWS), np.int64),
-            runtime.empty((count, SPLIT_ROWS)),
+        return Weigher(self.runtime, self.centers, record).weigh(
+            rows, donors, victims, reaches, rng
         )
-        runtime.spread_over(
-            "sample_members", {}, count * plan.WARP, 128,
-            clusters=upload(donors, np.int64), count=count, order=order, starts=starts,
-            rows=record.rows, scores=record.scores, size=SPLIT_ROWS, phase=rng.random(),
-            members=members, member_weights=weights,
-        )()  # fmt: skip
-        guess, halves = (
-            upload(rng.standard_normal(SPLIT_ROWS)),
-            runtime.empty((count, 2, rows.d + 2)),
-        )
-        results = runtime.empty(2 * count + victims.size)  # one array, so one wait
-        for block, own, sets in rows.gathered(members):
-            matrix = block.matrix  # type: ignore[attr-defined]
-            runtime.bind(
-                "cut_sets", matrix.defines, len(own), SPLIT_ROWS,
-                **matrix.arguments, members=on_device(runtime, own, np.int64),
-                weights=weights[sets], guess=guess, steps=POWER_STEPS, halves=halves[sets],
-                results=results[2 * sets.start :],
-            )()  # fmt: skip
-        runtime.bind(
-            "find_redundant", PLAIN_ROWS, victims.shape[::-1], SPLIT_ROWS,
-            centers=self.centers, d=rows.d, victims=upload(victims, np.int64),
-            reaches=upload(reaches), is_redundant=results[2 * count :],
-        )()  # fmt: skip
-        cuts, is_redundant = np.split(results.get(), [2 * count])
-        return Prospects(cuts[::2], cuts[1::2], is_redundant.reshape(victims.shape) > 0, halves)
+
+    def shortlist(
+        self, rows: Rows, record: Record, stakes: Stakes, rng: np.random.Generator
+    ) -> Shortlist:
+        return Weigher(self.runtime, self.centers, record).shortlist(rows, stakes, rng)
 
     def restart(self, halves: Any, moves: np.ndarray, record: Record) -> None:
-        runtime, labels = self.runtime, np.arange(len(self.centers) + 1, dtype=np.int32)
+        runtime, none = self.runtime, len(self.centers)
+        restarted = runtime.clear(runtime.empty(none + 1, np.int32))
+        groups = self.groups and self.groups.labels  # those on the host follow there
         runtime.spread_over(
-            "restart_centers", PLAIN_ROWS, len(moves) * plan.WARP, 128,
-            halves=halves, moves=runtime.upload(moves, np.int64), count=len(moves), **self._state,
+            "restart_centers", {}, len(moves) * plan.WARP, 128, **self.state,
+            halves=halves, moves=runtime.upload(moves, np.int64), count=len(moves),
+            center_groups=None if isinstance(groups, np.ndarray) else groups, restarted=restarted,
         )()  # fmt: skip
-        labels[moves[:, 1:]] = len(self.centers)
         runtime.spread_over(
-            "relabel", PLAIN_ROWS, len(record.labels), 256,
-            replacements=runtime.upload(labels), n=len(record.labels), labels=record.labels,
+            "forget_labels", {}, len(record.labels), 256,
+            restarted=restarted, none=none, n=len(record.labels), labels=record.labels,
         )()  # fmt: skip
+        self._unpack()

@@ -76,7 +76,7 @@ class NumpyBackend(Backend):
         map_tiles(lambda job: work(job.start), count, 1)
 
     def stage(
-        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray], Any]
+        self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray, int], Any]
     ) -> Any:
         block = super().stage(shape, dtype, fill)
         return block.astype(np.float32) if dtype == np.float16 else block  # slow, so done only once

@@ -25,7 +25,10 @@ PARAMETERS = {
     "diffuse_errors.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "paint_pixels.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],
-    "residuals.cu": [{"LANES": 1}, {"LANES": 32}],
+    "sum_small_rows.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
+    "solve_problems.cu": [{"COLUMNS": 3, "OUT": "float32"}, {"COLUMNS": 32, "OUT": "float64"}],
+    "choose_seeds.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
+    "sum_spans.cu": [{"CHANGES": 0}, {"CHANGES": 1}],
 }
 
 
@@ -41,8 +44,10 @@ def variants(file, capability, is_thorough=True):
     if file == "sparse_rows.cu":
         return [SPARSE | {"UNIT": 0, "OUT": "float32"}, SPARSE | {"OUT": "float64"}]
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
+    has_vectors = "GPUKM_VECTORS_CUH" in code and "GPUKM_SMALL_ROWS_CUH" not in code
+    rows += [NARROW | {"ROW": "float16", "VECTOR": 8}] * has_vectors
     rows += [NARROW | {"MANHATTAN": 1}] * (capability == 90 and file in MANHATTAN_FILES)
-    rows += [SPARSE] * (file in ("take_rows.cu", "relocate.cu", "neighbors.cu"))
+    rows += [SPARSE] * (file in ("take_rows.cu", "cut_sets.cu", "neighbors.cu"))
     return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]
 
 

@@ -1,6 +1,7 @@
 """The dry run counts what an emulated card does."""
 
 import json
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -8,19 +9,24 @@ import pytest
 
 from bench.dry_run import card, cases, measure
 from bench.dry_run.__main__ import main
-from gpukm.backends.cuda import runtime
+from gpukm.backends.cuda import plan, runtime
 from tests.helpers import tune
 
 SMALL = {
     "lloyd": partial(cases.lloyd, 3000, 3, 40),
+    "batched": partial(cases.batched, 3, 40, 2, 3),
+    "default fit": partial(cases.default_fit, 400, 12, 4),
     "predict": partial(cases.predict, 100, 40, 30),
 }
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_its_counts_are_those_of_an_emulated_card(emulate, monkeypatch, name):
-    tune(monkeypatch, cheap_work=0, affordable_work=0)
+    if name == "default fit":  # with a course that the data cannot change
+        tune(monkeypatch, cheap_work=0, affordable_work=0, light_row=0, extra_passes=0)
+        tune(monkeypatch, fewest_batches=4, most_batches=4, worth_a_round=-1, chance_gain=1e9)
     emulated, cupy = emulate(), __import__("cupy")
+    monkeypatch.setattr(plan, "FEW_ROWS", 1000)
     monkeypatch.setitem(card.H100, runtime.PROCESSORS, emulated.processors)
     dry = measure(SMALL[name], 1)
 
@@ -35,6 +41,16 @@ def test_its_counts_are_those_of_an_emulated_card(emulate, monkeypatch, name):
     theirs = "launches", "waits", "downloaded", "uploaded"
     ours = "launches", "waits", "bytes_to_host", "bytes_to_device"
     assert [dry[key] for key in ours] == [emulated.counts[key] for key in theirs]
+
+
+def test_a_large_default_fit_keeps_its_data_on_the_card():
+    n, d, k = 10**6, 96, 4096
+    found, launches = measure(partial(cases.default_fit, n, d, k), 1), Counter()
+    for kernel in found["kernels"]:
+        launches[kernel["kernel"]] += kernel["times"]
+    assert found["waits"] <= 30 and found["bytes_to_host"] <= 1.25 * 4 * (n + k * d)
+    each_step = {name for name, times in launches.items() if times >= launches["choose_groups"]}
+    assert len(each_step) == 5
 
 
 def test_the_command_prints_one_object(capsys):

@@ -15,7 +15,7 @@ SCORES = 128  # a thread's, in one tile
 
 
 def disassembly(file, defines, folder, capability=90):
-    cubin, usage = compile_file(f"assign/{file}", defines, capability)
+    cubin, usage = compile_file(file if "/" in file else f"assign/{file}", defines, capability)
     assert all(own.spilled_bytes == 0 for own in usage.values())
     (folder / "kernel.cubin").write_bytes(cubin)
     (tool,) = (file for file in metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
@@ -83,3 +83,25 @@ def test_turing_has_all_of_a_steps_loads_in_flight_at_once(tmp_path):
 def test_packing_reads_16_bytes_at_a_time(tmp_path, file):
     text = disassembly(file, {"ROW": "float16", "UNIT": 0}, tmp_path)
     assert "LDG.E.128" in text and ("STG.E.128" if file == "pack.cu" else "STG.E.64") in text
+
+
+STREAMING = [
+    "reduce/column_moments.cu",
+    "reduce/residuals.cu",
+    "reduce/sum_spans.cu",
+    "train/absorb_rows.cu",
+    "train/unit_affine.cu",
+]
+
+
+@pytest.mark.parametrize("file", STREAMING)
+def test_rows_stream_in_16_byte_loads(tmp_path, file):
+    defines = {"ROW": "float16", "UNIT": 0, "REAL": "float", "VECTOR": 8}
+    reading = [
+        loop
+        for loop in loops(disassembly(file, defines, tmp_path))
+        if any(name.startswith("LDG.E.128") for name in loop)
+    ]
+    assert reading and not any(name.startswith("LDG.E.U16") for name in reading[0])
+    if "moments" in file:  # consumer cards are slow in float64
+        assert not any(re.match("D(ADD|MUL|FMA|SETP)|F2F.F64", name) for name in reading[0])

@@ -41,31 +41,35 @@ def test_a_lloyd_iteration_moves_nothing(
     )
     assert long["launches"] - short["launches"] == 2 * launches
     assert all(long[name] == short[name] for name in ("waits", "uploaded", "downloaded"))
-    assert long["waits"] <= 7
+    assert long["waits"] <= 6
 
 
 def test_predict(count):
     counts = count(KMeans.from_centers(blobs(K, 36)).predict, 36)
     assert counts["launches"] <= 5 and counts["waits"] <= 3
-    assert counts["uploaded"] < 8 * K * 36 + 1000
 
 
-def test_problems_share_their_launches(count):
-    def fit(problems):
-        return lambda X: gpukm.batched_kmeans(X.reshape(problems, -1, 2), 3, random_state=0)
+def test_predict_of_few_rows_uploads_the_centres_once(count, monkeypatch):
+    monkeypatch.setattr(plan, "FEW_ROWS", 1000)
+    model = KMeans.from_centers(blobs(K, 36))
+    first, second = count(model.predict, 36), count(model.predict, 36)
+    assert first["uploaded"] == 8 * K * 36
+    assert (second["launches"], second["waits"], second["uploaded"]) == (2, 2, 0)
 
-    few, many = count(fit(4), 2), count(fit(40), 2)
-    assert many["launches"] < 2 * few["launches"] and many["waits"] < 2 * few["waits"]
+
+def test_a_batch_of_small_problems(count):
+    counts = count(lambda X: gpukm.batched_kmeans(X.reshape(16, -1, 2), 3, random_state=0), 2)
+    assert (counts["solve_problems"], counts["launches"], counts["waits"]) == (1, 2, 3)
 
 
 def test_plain_seeding(count):
     counts = count(lambda X: gpukm.kmeans_plusplus(X, K, n_local_trials=1, random_state=0), 36)
-    assert counts["launches"] <= 18 and counts["waits"] <= 6
+    assert counts["launches"] <= 17 and counts["waits"] <= 5
 
 
 def test_a_default_fit_in_mini_batches(count, monkeypatch):
     tune(monkeypatch, cheap_work=0, affordable_work=0)
     counts = count(KMeans(4, random_state=0).fit, 200)
-    assert counts["launches"] <= 11 * counts["absorb_batch"] + 170
-    assert counts["waits"] <= 60
+    assert counts["launches"] <= 4 * counts["absorb_rows"] + 170
+    assert counts["waits"] <= 30
     assert counts["uploaded"] + counts["downloaded"] < N * 200 * 4 / 2

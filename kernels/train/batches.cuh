@@ -1,0 +1,20 @@
+// Which rows a training batch has, and what its kernels pass to each other.
+#ifndef GPUKM_BATCHES_CUH
+#define GPUKM_BATCHES_CUH
+
+#include "common.cuh"
+
+constexpr int PROBES = 8;
+// Of a cluster's entries, keep_scores lists this many for absorb_rows.
+constexpr int LISTED_MEMBERS = 128;
+// Each group's counter has a cache line to itself, so that their atomics do not queue together.
+constexpr int COUNTER_STRIDE = 32;
+
+// `Batches.rows` in backends/state.py, for one entry. It is n or more for padding.
+__device__ __forceinline__ index_t batch_row(const int* offsets, int batches, index_t run,
+                                             index_t step, index_t entry) {
+    const index_t stretch = entry / run;
+    return (stretch * batches + (offsets[stretch] + step) % batches) * run + entry % run;
+}
+
+#endif

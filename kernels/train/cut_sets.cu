@@ -1,0 +1,91 @@
+// Weighs splits of clusters; `CenterTable.weigh_moves` in backends/protocol.py gives the rules.
+#include "vectors.cuh"
+
+constexpr int THREADS = 128;  // also the rows in a set; those with weight 0 are unused
+
+// The best cut across a set's longest axis, which the power method finds from `guess`.
+// A block owns a set, and `lanes` lanes own a row to measure.
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+    cut_sets(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
+             const index_t* __restrict__ members, const double* __restrict__ weights,
+             const double* __restrict__ guess, int steps, int lanes, double* halves,
+             double* __restrict__ results) {
+    __shared__ double shares[THREADS], pulls[THREADS], positions[THREADS], scratch[THREADS / WARP];
+    __shared__ double parts[THREADS * VECTOR];
+    __shared__ index_t member_rows[THREADS];
+    __shared__ int indices[THREADS / WARP];
+    const int own = threadIdx.x;
+    members += static_cast<index_t>(blockIdx.x) * THREADS;
+    member_rows[own] = members[own];
+    halves += static_cast<index_t>(blockIdx.x) * 2 * (d + 2);
+    const Row anchor(rows, affine, members[0], d);  // keeps a large offset out of the sums
+    const double weight = weights[static_cast<index_t>(blockIdx.x) * THREADS + own];
+    const double total = block_sum(weight, scratch);
+    if (!(total > 0.0)) {
+        if (own < 2) results[2 * blockIdx.x + own] = 0.0;
+        return;
+    }
+    const double share = shares[own] = weight / fmax(total, 1e-300);
+    const int used = block_sum(weight > 0.0 ? 1 : 0, indices);
+
+    // The members' sum by `pull`, which is scaled so that its sizes add up to 1.
+    const auto combine = [&](double pull, double* into, bool is_mean) {
+        pulls[own] = pull / fmax(block_sum(fabs(pull), scratch), 1e-300);
+        __syncthreads();
+        double length = 0.0;
+        add_up_rows(rows, affine, d, member_rows, pulls, used, members[0], parts,
+                    [&](int column, double value) {
+                        into[column] = is_mean ? value + anchor[column] : value;
+                        length += value * value;
+                    });
+        return sqrt(block_sum(length, scratch));  // its barriers also publish the result
+    };
+
+    double position = guess[own];
+    for (int step = 0; step < steps; ++step) {
+        const double pull = share * (position - block_sum(share * position, scratch));
+        const double length = fmax(combine(pull, halves, false), 1e-300);
+        for (int first = 0; first < used; first += THREADS / lanes) {
+            const int member = first + own / lanes;
+            const Row row(rows, affine, member_rows[lesser(member, used - 1)], d);
+            double along = 0.0;
+            for (int column = own % lanes * VECTOR; column < d; column += lanes * VECTOR) {
+                const Vector<double> seen = columns_of(row, column);
+                const Vector<double> base = columns_of(anchor, column);
+#pragma unroll
+                for (int i = 0; i < VECTOR; ++i)
+                    along += (seen.values[i] - base.values[i]) * halves[column + i];
+            }
+            for (int gap = lanes / 2; gap > 0; gap /= 2)
+                along += __shfl_xor_sync(ALL_LANES, along, gap);
+            if (own % lanes == 0 && member < used) positions[member] = along / length;
+        }
+        __syncthreads();
+        position = own < used ? positions[own] : 0.0;
+    }
+
+    // Each member weighs the cut just above itself.
+    const double middle = block_sum(share * position, scratch);
+    double below = 0.0, above = 0.0, pull = 0.0;
+    for (int member = 0; member < used; ++member) {
+        const bool stays = positions[member] <= position;
+        below += stays ? shares[member] : 0.0;
+        above += stays ? 0.0 : shares[member];
+        pull += stays ? shares[member] * (positions[member] - middle) : 0.0;
+    }
+    const double gain = own < used && below * above > 0.0 ? pull * pull / (below * above) : 0.0;
+    const int best = block_lowest(-gain, own, scratch, indices);
+    const bool stays = own < used && position <= positions[best];
+    if (own == best) {
+        results[2 * blockIdx.x] = gain * total;
+        results[2 * blockIdx.x + 1] = used;
+    }
+    for (int side = 0; side < 2; ++side, halves += d + 2) {
+        const double part = stays == (side == 0) ? share : 0.0;
+        combine(part, halves, true);
+        const double side_share = block_sum(part, scratch);
+        const int side_rows = block_sum(part > 0.0 ? 1 : 0, indices);
+        if (own == 0) halves[d] = side_share;
+        if (own == 0) halves[d + 1] = side_rows;
+    }
+}
