@@ -81,9 +81,9 @@ def _keep_seeds(given: Any, seeds: np.ndarray) -> None:
 
 
 def _label_evenly(given: Any, seeds: np.ndarray) -> None:
+    """Each problem's own labels, since the kernel that would unstack them has no stub."""
     labels = given.labels.reshape(given.grid[1], -1)
-    firsts = given.k * np.arange(len(labels))[:, None]
-    labels[:] = firsts + np.arange(labels.shape[1]) * given.k // labels.shape[1]
+    labels[:] = np.arange(labels.shape[1]) * given.k // labels.shape[1]
 
 
 _also("take_rows", _keep_seeds)
