@@ -23,7 +23,7 @@ class Bound:
         variant: Variant,
         shape: tuple[tuple[int, ...], int, int],
         arguments: dict[str, Any],
-        array_type: type,
+        array_type: type[Any],
         thread: Any,
     ) -> None:
         """`shape` is the grid, the threads in a block, and its bytes of dynamic shared memory."""
