@@ -122,7 +122,7 @@ class BatchSearch:
         coarse_slots = plan.round_up(count, plan.TILE_CENTERS)
         coarse, _, pack_coarse = self._table(groups.centroids, None, coarse_slots, live)
         table, written, pack = self._table(self.centers, self.factors, slots, slot_centers)
-        repack = [
+        repack: list[Launch] = [
             runtime.bind("count_groups", {}, count, 256, **members, sizes=sizes, live=live),
             runtime.bind(
                 "lay_out_groups", {}, count, 256, **members, sizes=sizes, slots=slots,

@@ -59,6 +59,7 @@ class LloydQueue:
         self._label = search.launches(
             None if self._moved is None else (self._moved, self._has_moved)
         )
+        assign: list[Launch]
         if search.fused:
             self._sums = runtime.empty((clusters, d + 1))
             partials = runtime.empty((search.fused.blocks * clusters, d + 1))

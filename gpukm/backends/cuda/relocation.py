@@ -78,7 +78,7 @@ class Weigher:
         prospects = Prospects(cuts[splits, 0], cuts[splits, 1], is_redundant > 0, halves)
         is_donor = donors.reshape(problems, count) >= 0
         listed = is_donor, donors[splits], errors[splits], splits
-        return Shortlist(*totals.T, victims, victim_losses, *listed, prospects)
+        return Shortlist(totals[:, 0], totals[:, 1], victims, victim_losses, *listed, prospects)
 
     def _weighed(
         self, rows: Rows, donors: Any, victims: Any, reaches: Any, rng: np.random.Generator

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import DeviceMatrix, on_device
-from gpukm.backends.cuda.runtime import Runtime, run
+from gpukm.backends.cuda.runtime import Launch, Runtime, run
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.sums import prefix_sum
 
@@ -25,7 +25,10 @@ class Masses:
         masses["mix"] = on_device(runtime, mix, float)
         prefix, scan = prefix_sum(runtime, totals)
         grid = plan.ceil_div(totals.shape[1] * plan.WARP, 256), problems
-        self._sum = [runtime.bind("sum_chunks", {}, grid, 256, **masses, chunk_totals=totals), scan]
+        self._sum: list[Launch] = [
+            runtime.bind("sum_chunks", {}, grid, 256, **masses, chunk_totals=totals),
+            scan,
+        ]
         self._inputs = masses | {"prefix": prefix}
 
     def add_up(self) -> "Masses":
