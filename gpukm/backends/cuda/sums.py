@@ -143,7 +143,7 @@ class RunningSums:
         peaks = runtime.empty(k, np.int32)
         changes = LabelSums(matrix, None, entries, k, queue, peaks=peaks)
         self.sums, self._state = changes.sums, (changes.sums, earlier, peaks)
-        self.launches = [
+        self.launches: list[Launch] = [
             runtime.spread_over(
                 "list_changes", {}, n, 256,
                 labels=labels, n=n, earlier=earlier, entries=entries, halt=queue.halt,
