@@ -94,7 +94,8 @@ class PlainSteps:
                 has_empty = is_running & ~self._sums[:, -1].reshape(len(is_running), -1).all(axis=1)
                 self._states[has_empty] = HAS_EMPTY
                 is_running &= ~has_empty
-            log += self._update(self._sums, is_running, False)
+            if is_running.any():
+                log += self._update(self._sums, is_running, False)
             count -= 1
         return Progress(self._states, self._iterations, self._inertias, log)
 
