@@ -34,6 +34,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
+    from gpukm import metrics as metrics
     from gpukm.analysis.choosing import choose_k as choose_k
     from gpukm.analysis.profiles import profile_clusters as profile_clusters
     from gpukm.analysis.report import write_report as write_report
@@ -58,8 +59,6 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from gpukm.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpukm.estimators.spectral import SpectralClustering as SpectralClustering
     from gpukm.io.opening import open_dataset as open_dataset
-
-    from . import metrics as metrics
 else:
     __all__ = [*_HOMES, "metrics"]
 

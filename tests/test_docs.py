@@ -80,7 +80,7 @@ def test_the_reference_is_current():
 
 def test_type_checkers_see_the_names_that_load_lazily():
     typed = re.findall(r"from (\S+) import (\w+) as", Path(gpukm.__file__).read_text())
-    assert sorted(name for _, name in typed) == sorted(gpukm.__all__)
+    assert sorted(name for _, name in typed) == sorted([*gpukm.__all__, "__version__"])
     assert all(getattr(import_module(home), name) is getattr(gpukm, name) for home, name in typed)
 
 
