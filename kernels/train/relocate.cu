@@ -9,7 +9,7 @@ enum { ERROR, UTILITY, WEIGHT, ENTRIES, USAGES };
 
 // Each cluster's loss, and its error times its value. `stakes` has all the costs, then the values,
 // then whether each is young. A block owns a problem, and adds up its errors, plain and valued.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(512, 1)
     price_clusters(const double* __restrict__ usage, const double* __restrict__ stakes, int k,
                    double* __restrict__ losses, double* __restrict__ valued,
                    double* __restrict__ totals) {

@@ -54,7 +54,7 @@ class Weigher:
         run([
             *self._usage.launches,
             runtime.bind(
-                "price_clusters", {}, problems, min(plan.round_up(k, plan.WARP), 1024),
+                "price_clusters", {}, problems, min(plan.round_up(k, plan.WARP), 512),
                 **common, stakes=priced, losses=losses, totals=totals,
             ),
             *[runtime.spread_over(
