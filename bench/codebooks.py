@@ -14,8 +14,7 @@ from bench.seeded import SEEDS, median_line, over_seeds
 
 # The data, its rows, and the parts that each row is cut into.
 SIZES = [
-    ("speech", 50_000, 48), ("speech", 10_000, 48), ("descriptors", 65_536, 24),
-    ("descriptors", 20_000, 12), ("resnet", 30_000, 64), ("resnet", 30_000, 16),
+    ("descriptors", 65_536, 24), ("descriptors", 20_000, 12), ("resnet", 30_000, 16),
 ]  # fmt: skip
 SCORED_ROWS = 2000
 

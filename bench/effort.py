@@ -22,9 +22,9 @@ from bench.trials import (
     trials_line,
 )
 
-CASES = ("speech", 1024), ("descriptors", 1024), ("resnet", 256)
+CASES = [("descriptors", 1024)]
 EFFORTS = 0.1, 0.25, 0.4, 0.5, 0.67, 1, 2, 4
-EPOCHS = 1, 2, 3, 5
+EPOCHS = 1, 2, 3
 
 
 def at_their_time(work: str, curve: dict[float, list[Trial]], theirs: list[Trial]) -> Line:

@@ -9,15 +9,14 @@ RESULTS = Path(__file__).parent / "results"
 README = RESULTS.parent.parent / "README.md"
 HEADER = "| Work | gpukm | Against | Ratio | Result |"
 
-# The set, the start of its line's work, the peer, and what the README calls the work.
+# The set, the start of its line's work, and the peer.
 HEADLINES = [
-    ("same_result", "speech", "scikit-learn", "{work}"),
-    ("default_fit", "speech, 57,026 x 384, k = 1,024", "e-means", "the same"),
-    ("default_fit", "resnet, 32,151 x 1,024, k = 256", "e-means", "{work}"),
-    ("default_fit", "speech, 57,026 x 384, k = 4,096", "e-means", "{work}"),
-    ("codebooks", "speech, 48 codebooks of 50,000", "faiss ProductQuantizer", "{work}"),
-    ("judging", "silhouette", "scikit-learn", "the exact {work}"),
-    ("color", "a folder of", "pngquant", "{work}, undithered"),
+    ("same_result", "resnet", "scikit-learn"),
+    ("default_fit", "resnet, 32,089 x 1,024, k = 1,024", "e-means"),
+    ("default_fit", "descriptors, 128,401 x 96, k = 1,024", "e-means"),
+    ("color", "a folder of 1,000 images, 256 colours, undithered", "pngquant"),
+    ("color", "a folder of 1,000 images, 256 colours, dithered", "pngquant"),
+    ("curation", "near-duplicates: sentences, 60,000 x 384, at 0.95", "faiss IVF range search"),
 ]
 
 
@@ -38,15 +37,16 @@ def outcome(line: dict[str, Any]) -> str:
     if line["against"] == "e-means":
         unreached = any(clause.startswith("still") for clause in clauses)
         return "e-means had not reached gpukm's inertia" if unreached else "equal inertia"
-    return next(clause for clause in clauses if "%" in clause or "differ" in clause)
+    clause = next(clause for clause in clauses if "%" in clause)
+    return f"faiss, with {clause}" if "pairs" in clause else clause
 
 
 def table() -> str:
     rows = [HEADER, "|---|--:|---|--:|---|"]
-    for name, work, against, title in HEADLINES:
+    for name, work, against in HEADLINES:
         line = only_line(name, work, against)
         cells = [
-            title.format(work=line["work"]),
+            line["work"],
             amount(line["ours"], line["unit"]),
             f"{against}, {amount(line['theirs'], line['unit'])}",
             ratio(line["ours"], line["theirs"]),

@@ -81,5 +81,5 @@ def swaps(options: Namespace, name: str) -> Iterator[Line]:
 
 
 def run(options: Namespace) -> Iterator[Case]:
-    for name in ("sentences", "speech") if find_spec("faiss") else ():
-        yield Case(name, partial(swaps, options, name))
+    if find_spec("faiss"):
+        yield Case("sentences", partial(swaps, options, "sentences"))

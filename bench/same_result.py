@@ -17,8 +17,8 @@ def compare(load: Callable[[], data.Data], k: int, rivals: dict[str, peers.Fit])
 
 
 def run(options: Namespace) -> Iterator[Case]:
-    speech = partial(data.embeddings, options.embeddings, "speech")
-    yield Case("speech", partial(compare, speech, 1024, peers.installed()))
+    resnet = partial(data.embeddings, options.embeddings, "resnet")
+    yield Case("resnet", partial(compare, resnet, 256, peers.installed()))
     scikit_learn: dict[str, peers.Fit] = {"scikit-learn": peers.scikit_learn}
     yield Case("pixels", partial(compare, data.pixels, 64, scikit_learn))
     yield Case("table", partial(compare, data.table, 10, scikit_learn))

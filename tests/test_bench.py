@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import baseline, card
+from bench import baseline, card, readme
 from bench.__main__ import run_set
 from bench.measure import Case, Line, labelled_inertia
 from bench.results_file import load
@@ -100,3 +100,7 @@ def test_baseline_fits_come_from_the_named_checkout(tmp_path):
     )
     version, found = baseline.fits(tmp_path, X, 2, [5, 6])
     assert (version, [fit for fit, _ in found]) == ("other", [(2, 5), (2, 6)])
+
+
+def test_the_readme_has_the_current_figures():
+    assert readme.README.read_text(encoding="utf-8") == readme.page(), "run python -m bench.readme"
