@@ -29,7 +29,6 @@ CPU_SETS = [
     "dry_run",
     "sweep",
 ]
-GPU_SETS = ["gpu", "gpu_others", "plans"]
 
 
 def run_set(name: str, options: argparse.Namespace, deadline: float) -> None:
@@ -59,27 +58,21 @@ def run_set(name: str, options: argparse.Namespace, deadline: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("sets", nargs="*", help=f"any of {CPU_SETS} (the default) or {GPU_SETS}")
+    parser.add_argument("sets", nargs="*", help=f"any of {CPU_SETS}; default: all")
     parser.add_argument("--embeddings", type=Path, help="the folder that bench.embed wrote")
     parser.add_argument("--public", type=Path, help="a folder with the public small sets")
     parser.add_argument("--output", type=Path, default=Path("bench/results"))
     parser.add_argument("--baseline", type=Path, help="a checkout of gpukm to compare fits with")
     parser.add_argument("--resume", action="store_true", help="keep the cases already finished")
     parser.add_argument("--minutes", type=float, default=1e9, help="start no CPU case after this")
-    parser.add_argument("--peer", help="for the gpu set: the only peer to run")
-    parser.add_argument(
-        "--seconds", type=float, default=400, help="when a GPU set stops starting cases"
-    )
     options = parser.parse_args()
-    if unknown := set(options.sets) - {*GPU_SETS, *CPU_SETS}:
+    if unknown := set(options.sets) - set(CPU_SETS):
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
     options.output.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + 60 * options.minutes
+    os.environ["GPUKM_DEVICE"] = "cpu"
     for name in options.sets or CPU_SETS:
-        if name in CPU_SETS:
-            os.environ["GPUKM_DEVICE"] = "cpu"
         run_set(name, options, deadline)
-        os.environ.pop("GPUKM_DEVICE", None)
 
 
 if __name__ == "__main__":

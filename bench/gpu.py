@@ -1,148 +1,122 @@
-"""gpukm beside the GPU peers, on data that is already on the card. Needs torch for CUDA."""
+"""gpukm's fits beside the GPU peers', on rows that are already on the card.
 
-import time
-from argparse import Namespace
+All of gpukm's times come first, so that a peer that hangs or faults costs only its own.
+"""
+
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 import gpukm
-from bench import data
-from bench.measure import Line, nearest, timed
-from bench.trials import time_to_reach
+from bench import gpu_peers as peers
+from bench.gpu_card import Card, Shape, check_labels, judged
+from bench.gpu_peers import ITERATIONS
+from bench.measure import Line
 
-ITERATIONS = 25
-PEERS = ("flashlib", "flash_kmeans", "cuml", "e_means")
+EMBEDDINGS = [
+    Shape(10**6, 128, 1024, 2),
+    Shape(10**6, 768, 4096, 2),
+    Shape(10**6, 1024, 16_384, 2),
+]
+DEFAULT_SHAPES = [*EMBEDDINGS, Shape(10**7, 96, 65_536, 2)]
 LLOYD_SHAPES = [
-    (10**6, 128, 1024),
-    (10**6, 768, 4096),
-    (10**6, 64, 64),
-    (8192, 128, 1024),
-    (16 * 10**6, 3, 64),
-    (10**6, 1024, 16_384),
+    *EMBEDDINGS[:2],
+    Shape(10**6, 64, 64, 3),
+    Shape(8192, 128, 1024, 3),
+    Shape(16 * 10**6, 3, 64, 10),
+    EMBEDDINGS[2],
 ]
-DEFAULT_SHAPES = [
-    (10**6, 128, 1024),
-    (10**6, 768, 4096),
-    (10**6, 1024, 16_384),
-    (10**7, 96, 65_536),
-]
-CHECKED_ROWS = 2048
+BATCHES = [Shape(65_536, 128, 1024, 2, problems=32), Shape(1024, 8, 16, 5, problems=4096)]
+EPOCHS = 1, 2, 4, 8
+
+# Each gives seconds and a note. Ours also gives its centres, and theirs is given them.
+Ours = Callable[[Any, int], tuple[float, str, Any]]
+Theirs = Callable[[Any, int, Any], tuple[float, str]]
 
 
-def flashlib(X: Any, start: Any) -> None:
-    import_module("flashlib").flash_kmeans(
-        X, len(start), max_iters=ITERATIONS, tol=0.0, init_centroids=start.clone(), backend="triton"
-    )
+def contest(
+    card: Card, kind: str, shapes: list[Shape], ours: Ours, theirs: dict[str, Theirs]
+) -> Iterator[Line]:
+    """A line for each case, which is given again after each peer, against the fastest so far."""
+
+    def rows(shape: Shape, dtype: str) -> Any:
+        X = card.rows(shape, dtype)
+        return X.reshape(shape.problems, shape.n, shape.d) if shape.problems > 1 else X
+
+    reasons = {name: reason for name in theirs if (reason := peers.missing(name))}
+    skipped = "".join(f"; {name} skipped: {reason}" for name, reason in reasons.items())
+    cases, lines, centers = card.cases(shapes), {}, {}
+    for case in cases:
+        shape, dtype = case
+        seconds, note, centers[case] = ours(rows(*case), shape.k)
+        lines[case] = Line(shape.work(kind, dtype), "", seconds, np.nan, note=note + skipped)
+        yield lines[case]
+    for case in cases:
+        shape, line = case[0], lines[case]
+        for name in (name for name in theirs if name not in reasons):
+            try:
+                seconds, note = theirs[name](peers.as_tensor(rows(*case)), shape.k, centers[case])
+                peers.release_memory()
+            except Exception as error:
+                line = line._replace(note=f"{line.note}; {name} failed: {error!r:.120}")
+            else:
+                line = line._replace(note=f"{line.note}; {name} {seconds:.3g} s, {note}")
+                if not line.against or seconds < line.theirs:
+                    line = line._replace(against=name, theirs=seconds)
+            yield judged(line, shape.target)
 
 
-def flash_kmeans(X: Any, start: Any) -> None:
-    import_module("flash_kmeans").batch_kmeans_Euclid(
-        X[None], len(start), max_iters=ITERATIONS, tol=0.0, init_centroids=start[None].clone()
-    )
+def _fit(card: Card, X: Any, k: int, **settings: Any) -> tuple[Any, float, str]:
+    model = gpukm.KMeans(k, random_state=0, device="cuda", **settings)
+    _, seconds, first = card.timed(partial(model.fit, X))
+    check_labels(X, model.cluster_centers_, model.labels_)
+    return model, seconds, f"first call {first:.2g} s"
 
 
-def cuml(X: Any, start: Any) -> None:
-    options = {"init": start.float(), "n_init": 1, "max_iter": ITERATIONS, "tol": 0.0}
-    import_module("cuml").KMeans(n_clusters=len(start), **options).fit(X.float())
+def _same_work(card: Card, *calls: Callable) -> dict[str, Theirs]:
+    def theirs(call: Callable, X: Any, k: int, _: Any) -> tuple[float, str]:
+        _, seconds, first = card.timed(partial(call, X, k))
+        return seconds, f"first call {first:.2g} s"
+
+    return {call.__name__: partial(theirs, call) for call in calls}
 
 
-def e_means(X: Any, k: int, epochs: float) -> Any:
-    model = import_module("faiss.contrib.e_means").Emeans(
-        X.shape[1], k, nepochs=epochs, assignment_backend="triton"
-    )
-    centers = model.train(X)[0]
-    model.assign(X)
-    return centers
+def default(card: Card) -> Iterator[Line]:
+    def ours(X: Any, k: int) -> tuple[float, str, Any]:
+        model, seconds, note = _fit(card, X, k)
+        return seconds, note, model.cluster_centers_
 
-
-class Card:
-    def __init__(self, where: str, deadline: float) -> None:
-        """No new case starts after `deadline` seconds."""
-        self.torch, self.where, self.deadline = import_module("torch"), where, deadline
-        self.started = time.perf_counter()
-
-    def cases(
-        self, shapes: list[tuple[int, int, int]], share: float
-    ) -> Iterator[tuple[str, Any, int]]:
-        for n, d, k in shapes:
-            if time.perf_counter() - self.started > share * self.deadline:
-                print(f"out of time before {n:,} x {d}, k = {k:,}")
-                continue
-            base = self.torch.from_numpy(data.like_embeddings(min(n, 100_000), d)).to(self.where)
-            self.torch.manual_seed(0)
-            X = base[self.torch.randint(len(base), (n,), device=self.where)]
-            X += 0.7 * base.std(dim=0) * self.torch.randn_like(X)
-            for rows in (X, X.half()):
-                yield f"{n:,} x {d}, k = {k:,}, {str(rows.dtype)[6:]}", rows, k
-
-    def timed(self, call: Callable[[], Any]) -> tuple[Any, float, float]:
-        """The result, the warm time, and the first call's time, which includes compiling."""
-
-        def finished() -> Any:
-            result = call()
-            if self.where == "cuda":
-                self.torch.cuda.synchronize()
-            return result
-
-        first = timed(finished, 1e-9)[1]
-        return *timed(finished, 1), first
-
-    def against(self, work: str, peer: str, seconds: float, call: Callable[[], Any]) -> Line:
-        try:
-            return Line(work, peer, seconds, self.timed(call)[1])
-        except Exception as error:
-            return Line(work, peer, seconds, np.nan, note=f"failed: {error!r:.120}")
-
-    def inertia(self, X: Any, centers: Any) -> float:
-        """In float64, on every row of an even sample."""
-        centers = self.torch.as_tensor(centers, device=self.where).double()
-        parts = X[:: max(1, len(X) // 200_000)].split(4096)
-        return sum(
-            float(self.torch.cdist(p.double(), centers).amin(1).square().sum()) for p in parts
-        )
-
-    def fit(self, X: Any, k: int, **settings: Any) -> tuple[Any, float, str]:
-        model = gpukm.KMeans(k, random_state=0, device=self.where, **settings)
-        _, seconds, first = self.timed(lambda: model.fit(X))
-        expected = nearest(X[-CHECKED_ROWS:].cpu().numpy(), model.cluster_centers_)[0]
-        np.testing.assert_array_equal(model.labels_[-CHECKED_ROWS:], expected)
-        return model, seconds, f"first call {first:.2g} s"
-
-    def lloyd(self, work: str, X: Any, k: int, peers: list[Callable]) -> Iterator[Line]:
-        start = X[:k].clone()
-        model, seconds, note = self.fit(X, k, init=start, max_iter=ITERATIONS, tol=0)
-        work, note = f"Lloyd: {work}", f"{note}; {model.n_iter_} iterations"
-        yield Line(work, "", seconds, np.nan, note=note)
-        for peer in peers:
-            yield self.against(work, peer.__name__, seconds, partial(peer, X, start))
-
-    def default(self, work: str, X: Any, k: int) -> Iterator[Line]:
-        model, seconds, note = self.fit(X, k)
-        target = self.inertia(X, model.cluster_centers_)
+    def e_means(X: Any, k: int, our_centers: np.ndarray) -> tuple[float, str]:
+        from bench.trials import time_to_reach  # slow to import, for the other steps
 
         def trial(epochs: float) -> tuple[float, float]:
-            centers, their_seconds, _ = self.timed(partial(e_means, X, k, epochs))
-            return their_seconds, self.inertia(X, centers)
+            centers, seconds, _ = card.timed(partial(peers.e_means, X, k, epochs))
+            return seconds, peers.inertia(X, centers)
 
-        try:
-            theirs, outcome, _ = time_to_reach(target, (1, 3, 8), trial)
-        except Exception as error:
-            theirs, outcome = np.nan, f"failed: {error!r:.120}"
-        yield Line(f"default: {work}", "e-means", seconds, theirs, note=f"{note}; {outcome}")
+        return time_to_reach(peers.inertia(X, our_centers), EPOCHS, trial, start=1)[:2]
+
+    return contest(card, "default fit", DEFAULT_SHAPES, ours, {"e_means": e_means})
 
 
-def run(options: Namespace) -> Iterator[Line]:
-    card, only = Card("cuda", options.seconds), options.peer
-    peers = [own for own in (flashlib, flash_kmeans, cuml) if only in (None, own.__name__)]
-    peers = [own for own in peers if find_spec(own.__name__)]
-    if peers or only in (None, PEERS[0]):  # gpukm's own times are wanted once in any case
-        for case in card.cases(LLOYD_SHAPES, 1 if only else 0.6):
-            yield from card.lloyd(*case, peers)
-    if only in (None, "e_means"):
-        for case in card.cases(DEFAULT_SHAPES, 1):
-            yield from card.default(*case)
+def lloyd(card: Card) -> Iterator[Line]:
+    def ours(X: Any, k: int) -> tuple[float, str, None]:
+        model, seconds, note = _fit(card, X, k, init=X[:k], max_iter=ITERATIONS, tol=0)
+        if model.n_iter_ < ITERATIONS:  # the peers never stop early
+            note += f"; scaled up from {model.n_iter_} iterations"
+        return seconds * ITERATIONS / model.n_iter_, note, None
+
+    theirs = _same_work(card, peers.flashlib, peers.flash_kmeans, peers.cuml)
+    return contest(card, f"{ITERATIONS} Lloyd iterations", LLOYD_SHAPES, ours, theirs)
+
+
+def batched(card: Card) -> Iterator[Line]:
+    def ours(X: Any, k: int) -> tuple[float, str, None]:
+        fit = partial(gpukm.batched_kmeans, X, k, random_state=0, device="cuda")
+        result, seconds, first = card.timed(partial(fit, init=X[:, :k], max_iter=ITERATIONS))
+        check_labels(X[-1], result.cluster_centers[-1].get(), result.labels[-1].get())
+        return seconds, f"first call {first:.2g} s; default fit {card.timed(fit)[1]:.3g} s", None
+
+    kind = f"batched, up to {ITERATIONS} iterations"
+    return contest(card, kind, BATCHES, ours, _same_work(card, peers.flash_kmeans))

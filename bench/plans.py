@@ -1,14 +1,16 @@
 """Every filter kernel on a card, as `gpukm tune` checks and times it. Nothing is stored."""
 
-from argparse import Namespace
 from collections.abc import Iterator
 
 import numpy as np
 
+from bench.gpu_card import Card
 from bench.measure import Line
+from gpukm.backends.cuda.trials import Sizes
 from gpukm.backends.cuda.tuning import Tuning
 
-SECONDS = 120
+TOY = Sizes((64,), 130, 37, rows_per_processor=300, ceiling_steps=1, repeats=2)
+TRIALS_SHARE = 0.75  # of the step's time, which also has to cover starting and printing
 
 
 def lines(tuning: Tuning) -> Iterator[Line]:
@@ -16,10 +18,10 @@ def lines(tuning: Tuning) -> Iterator[Line]:
         work = f"the filter at {columns} columns" if columns else "ceiling: products alone"
         if rate and (ceiling := tuning.ceiling(tiles.int8)):
             outcome = f"{rate / ceiling:.0%} of the ceiling"
-        yield Line(work, "", rate or np.nan, np.nan, "TFLOP/s", f"{tiles.name}; {outcome}")
+        yield Line(f"{work}, {tiles.name}", "", rate or np.nan, np.nan, "TFLOP/s", outcome)
 
 
-def run(options: Namespace) -> Iterator[Line]:
-    tuning = Tuning(0)
-    tuning.run(options.seconds or SECONDS)
+def run(card: Card) -> Iterator[Line]:
+    tuning = Tuning(0, TOY if card.is_toy else None)
+    tuning.run(TRIALS_SHARE * card.seconds)
     yield from lines(tuning)
