@@ -14,6 +14,7 @@ HEADLINES = [
     ("same_result", "resnet", "scikit-learn"),
     ("default_fit", "resnet, 32,089 x 1,024, k = 1,024", "e-means"),
     ("default_fit", "descriptors, 128,401 x 96, k = 1,024", "e-means"),
+    ("codebooks", "descriptors, 24 codebooks", "faiss ProductQuantizer"),
     ("color", "a folder of 1,000 images, 256 colours, undithered", "pngquant"),
     ("color", "a folder of 1,000 images, 256 colours, dithered", "pngquant"),
     ("curation", "near-duplicates: sentences, 60,000 x 384, at 0.95", "faiss IVF range search"),
