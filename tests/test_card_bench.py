@@ -16,10 +16,8 @@ ROOT = Path(__file__).parents[1]
 # Gives a process an emulated card. It ends before CuPy frees its memory, since by then the card,
 # which is a Python object, would be gone.
 EMULATED_START = """
-import atexit, os, sys
 from tests import emulator
 emulator.insert(emulator.Card())
-atexit.register(lambda: os._exit(hasattr(sys, "last_value")))
 """
 
 

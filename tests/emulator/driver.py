@@ -29,7 +29,9 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
 )
 
 
-def _call(name, *arguments):
+def _call(name, *arguments, is_finalizing=sys.is_finalizing):
+    if is_finalizing():  # this module's names may be gone, and only frees are left to do
+        return 0
     return getattr(_inserted, _METHODS.get(name, name))(*arguments)
 
 
@@ -79,6 +81,8 @@ def install():
     for module, name, signature in calls:
         setattr(module, name, target := partial(_call, name))
         ctypes.py_object.in_dll(library, f"target_{name}").value = target
+        # The stub's own reference: CuPy still frees memory after Python has cleared its modules.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(target))
         stub = ctypes.cast(library[f"stub_{name}"], ctypes.c_void_p)
         module.__pyx_capi__[name] = _new_capsule(stub, signature, None)
 
