@@ -15,7 +15,6 @@ from tests.data import blobs
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 HOPPER = plan.Limits(90, 1, emulator.CARDS[90])
-SMALL = trials.Sizes((64,), 130, 37, rows_per_processor=300, ceiling_steps=1, repeats=2)
 
 
 def emulated_child(parent, *arguments, faults=None, few=True):
@@ -45,7 +44,7 @@ def emulated_child(parent, *arguments, faults=None, few=True):
 @pytest.fixture
 def tune(emulate, run, monkeypatch):
     def command(*arguments, **options):
-        real = partial(tuning.Tuning, sizes=SMALL, serve=partial(emulated_child, **options))
+        real = partial(tuning.Tuning, sizes=plans.TOY, serve=partial(emulated_child, **options))
         with monkeypatch.context() as patch:
             patch.setattr(tuning, "Tuning", real)
             outcome = run("tune", *arguments)
@@ -87,7 +86,7 @@ def test_a_default_that_fails_in_tuning_is_not_used(tune, emulate):
 
 @pytest.mark.slow
 def test_every_portable_candidate_passes_and_reaches_the_benchmark(emulate):
-    own = tuning.Tuning(0, SMALL._replace(columns=(128,)), partial(emulated_child, few=False))
+    own = tuning.Tuning(0, plans.TOY._replace(columns=(128,)), partial(emulated_child, few=False))
     own.run(600)
     assert own.is_complete and not own.failures
     assert len(own.timings) == sum(not tiles.wgmma for tiles in plan.candidate_plans(128, HOPPER))
@@ -99,14 +98,14 @@ def test_the_trials_of_other_cards(emulate, capability):
     emulate(capability)
     runtime = probe.probe(0).runtime
     with runtime.active():
-        for candidate in trials.candidates(runtime.limits, SMALL)[:3]:
-            result = trials.Workload(runtime, candidate.columns, SMALL).attempt(candidate)
+        for candidate in trials.candidates(runtime.limits, plans.TOY)[:3]:
+            result = trials.Workload(runtime, candidate.columns, plans.TOY).attempt(candidate)
             assert result.outcome == check.PASSED and result.tflops > 0
 
 
 def test_a_fault_that_shows_only_at_full_size(plant):
     plant("labels[number] = leader.center;", "labels[number] = row < 300 ? leader.center : 0;")
-    runtime, sizes = probe.probe(0).runtime, SMALL._replace(rows_per_processor=500)
+    runtime, sizes = probe.probe(0).runtime, plans.TOY._replace(rows_per_processor=500)
     with runtime.active():
         candidate = trials.Candidate(64, plan.tensor_plan(64, HOPPER))
         result = trials.Workload(runtime, 64, sizes).attempt(candidate)
