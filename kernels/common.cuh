@@ -1,4 +1,8 @@
 // Index types, and sums whose order is fixed.
+//
+// A process's first fit waits for the compiler, whose time follows the size of the code. So in all
+// kernels, `#pragma unroll 1` marks loops that are short, or whose turns wait for each other
+// anyway.
 #ifndef GPUKM_COMMON_CUH
 #define GPUKM_COMMON_CUH
 
@@ -44,10 +48,25 @@ __device__ __forceinline__ index_t claim_place(index_t* count) {
     return static_cast<index_t>(atomicAdd(reinterpret_cast<unsigned long long*>(count), 1ull));
 }
 
+// Whether this block is the last of `blocks` to call, in every thread. It may then read what the
+// others wrote before they did, past the cache. `arrivals` starts at 0, and is left so.
+__device__ __forceinline__ bool is_last_to_arrive(int* arrivals, int blocks) {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        is_last = atomicAdd(arrivals, 1) == blocks - 1;
+        if (is_last) *arrivals = 0;
+    }
+    __syncthreads();
+    if (is_last) __threadfence();
+    return is_last;
+}
+
 // The sum over each aligned group of LANES lanes, in every lane of it. The whole warp must call.
-template <int GROUP = WARP, typename T>
+template <int GROUP = WARP, int UNROLLED = GROUP, typename T>
 __device__ __forceinline__ T lane_sum(T value) {
-#pragma unroll
+#pragma unroll UNROLLED
     for (int step = GROUP / 2; step > 0; step /= 2)
         value += __shfl_xor_sync(ALL_LANES, value, step);
     return value;
@@ -56,7 +75,7 @@ __device__ __forceinline__ T lane_sum(T value) {
 // The sum over this lane and all lower ones. The whole warp must call.
 template <typename T>
 __device__ __forceinline__ T lane_prefix(T value) {
-#pragma unroll
+#pragma unroll 1
     for (int step = 1; step < WARP; step *= 2) {
         const T lower = __shfl_up_sync(ALL_LANES, value, step);
         if (static_cast<int>(threadIdx.x) % WARP >= step) value += lower;
@@ -67,12 +86,12 @@ __device__ __forceinline__ T lane_prefix(T value) {
 // The sum over the block, in every thread. `scratch` holds one value per warp.
 template <typename T>
 __device__ __forceinline__ T block_sum(T value, T* scratch) {
-    value = lane_sum(value);
+    value = lane_sum<WARP, 1>(value);
     __syncthreads();  // an earlier call may still be reading
     if (threadIdx.x % WARP == 0) scratch[threadIdx.x / WARP] = value;
     __syncthreads();
     const int lane = threadIdx.x % WARP;
-    return lane_sum(lane < static_cast<int>(blockDim.x) / WARP ? scratch[lane] : T(0));
+    return lane_sum<WARP, 1>(lane < static_cast<int>(blockDim.x) / WARP ? scratch[lane] : T(0));
 }
 
 // The sum over this thread and all lower ones of the block. `scratch` holds one value per warp.
@@ -82,13 +101,14 @@ __device__ __forceinline__ T block_prefix(T value, T* scratch) {
     __syncthreads();  // an earlier call may still be reading
     if (threadIdx.x % WARP == WARP - 1) scratch[threadIdx.x / WARP] = value;
     __syncthreads();
+#pragma unroll 1
     for (int warp = 0; warp < static_cast<int>(threadIdx.x) / WARP; ++warp) value += scratch[warp];
     return value;
 }
 
 // Leaves the lowest (distance, centre) pair of the warp in every lane; ties go to the lower centre.
 __device__ __forceinline__ void warp_nearest(double& distance, int& center) {
-#pragma unroll
+#pragma unroll 1
     for (int step = WARP / 2; step > 0; step /= 2) {
         const double other_distance = __shfl_xor_sync(ALL_LANES, distance, step);
         const int other_center = __shfl_xor_sync(ALL_LANES, center, step);

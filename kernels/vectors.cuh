@@ -41,39 +41,53 @@ __device__ __forceinline__ Vector<double> columns_of(const Row& row, int column)
     return seen;
 }
 
-// Calls emit(column, sum) once for each column of the sum of weights[m] x row indices[m], less the
-// `anchor` row if that is not negative. The whole block must call; `parts` is shared memory for a
-// vector of each thread's. Where a row is narrower than the block, threads share out the rows too.
-template <typename Emit>
-__device__ __forceinline__ void add_up_rows(const row_t* rows, const double* affine, int d,
-                                            const index_t* indices, const double* weights,
-                                            int count, index_t anchor, double* parts, Emit emit) {
-    const int lanes = lesser(static_cast<int>(blockDim.x), d / VECTOR), ways = blockDim.x / lanes;
-    const int way = threadIdx.x / lanes, stretch = lanes * VECTOR;
+// Calls emit(column, sum) once for each of d sums of `count` terms. adder_at(column) gives a
+// function that adds a term's WIDTH columns from there to an array. The whole block must call;
+// `parts` is shared memory for WIDTH values of each thread's. Threads left over share out the terms
+// too.
+template <int WIDTH, typename AdderAt, typename Emit>
+__device__ __forceinline__ void add_up(int d, int count, double* parts, AdderAt adder_at,
+                                       Emit emit) {
+    const int lanes = lesser(static_cast<int>(blockDim.x), d / WIDTH), ways = blockDim.x / lanes;
+    const int way = threadIdx.x / lanes, stretch = lanes * WIDTH;
     for (int first = 0; first < d; first += stretch) {
-        const int column = first + threadIdx.x % lanes * VECTOR;
-        Vector<double> total = {}, base = {};
+        const int column = first + threadIdx.x % lanes * WIDTH;
+        double total[WIDTH] = {};
         if (way < ways && column < d) {
-            if (anchor >= 0) base = columns_of(Row(rows, affine, anchor, d), column);
+            const auto add = adder_at(column);
 #pragma unroll 4
-            for (int member = way; member < count; member += ways) {
-                const Vector<double> own =
-                    columns_of(Row(rows, affine, indices[member], d), column);
-#pragma unroll
-                for (int i = 0; i < VECTOR; ++i)
-                    total.values[i] += weights[member] * (own.values[i] - base.values[i]);
-            }
+            for (int term = way; term < count; term += ways) add(total, term);
         }
 #pragma unroll
-        for (int i = 0; i < VECTOR; ++i) parts[threadIdx.x * VECTOR + i] = total.values[i];
+        for (int i = 0; i < WIDTH; ++i) parts[threadIdx.x * WIDTH + i] = total[i];
         __syncthreads();
+#pragma unroll 1
         for (int own = threadIdx.x; own < lesser(stretch, d - first); own += blockDim.x) {
             double sum = 0.0;
+#pragma unroll 1
             for (int other = 0; other < ways; ++other) sum += parts[other * stretch + own];
             emit(first + own, sum);
         }
         __syncthreads();
     }
+}
+
+// `add_up` for weights[m] x row indices[m], less the `anchor` row if that is not negative.
+template <typename Emit>
+__device__ __forceinline__ void add_up_rows(const row_t* rows, const double* affine, int d,
+                                            const index_t* indices, const double* weights,
+                                            int count, index_t anchor, double* parts, Emit emit) {
+    const auto adder_at = [=](int column) {
+        Vector<double> base = {};
+        if (anchor >= 0) base = columns_of(Row(rows, affine, anchor, d), column);
+        return [=](double* total, int member) {
+            const Vector<double> own = columns_of(Row(rows, affine, indices[member], d), column);
+#pragma unroll
+            for (int i = 0; i < VECTOR; ++i)
+                total[i] += weights[member] * (own.values[i] - base.values[i]);
+        };
+    };
+    add_up<VECTOR>(d, count, parts, adder_at, emit);
 }
 
 #endif

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from gpukm.backends.cuda import sources
-from gpukm.backends.cuda.compiler import HOPPER_OPTIONS
+from gpukm.backends.cuda.compiler import HOPPER_OPTIONS, options
 
 
 class Usage(NamedTuple):
@@ -18,13 +18,14 @@ def compile_file(file, defines, capability):
     """The cubin, and what each kernel in it uses. Any warning is a failure."""
     from cupy_backends.cuda.libs import nvrtc
 
-    program = nvrtc.createProgram(sources.whole_source(file), file, [], [])
+    code = sources.heading(file, defines) + sources.whole_source(file)
+    program = nvrtc.createProgram(code, file, [], [])
     target, *flags = HOPPER_OPTIONS
     flags += [target if defines.get("WGMMA") else f"-arch=sm_{capability}"]
     # Without --no-cache, a cached result would come with no report.
     flags += ["--no-cache", "--ptxas-options=-v", "--diag-suppress=177"]
     try:
-        nvrtc.compileProgram(program, [*sources.options(file, defines), *flags])
+        nvrtc.compileProgram(program, [*options(nvrtc.getVersion()), *flags])
     except nvrtc.NVRTCError:
         raise AssertionError(nvrtc.getProgramLog(program)) from None
     log, cubin = nvrtc.getProgramLog(program), nvrtc.getCUBIN(program) + b"\0"  # CuPy drops one

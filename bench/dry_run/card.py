@@ -22,6 +22,7 @@ from gpukm.backends.cuda import check, probe, runtime, sources
 from gpukm.backends.cuda.launch import NULL
 
 MEMORY = 80 * 10**9
+NVRTC_VERSION = 0, 0
 H100 = {
     runtime.MAJOR: 9,
     runtime.MINOR: 0,
@@ -174,7 +175,7 @@ class Kernel:
     compile = _nothing
 
     def __init__(self, code: str, name: str, options: tuple[str, ...]) -> None:
-        self.name = name
+        self.code, self.name, self.options = code, name, options
         self.names = [own.split()[-1] for own in sources.kernels()[name][1]]
 
     @untimed
@@ -214,7 +215,7 @@ def _module() -> SimpleNamespace:
         runtime=calls,
         driver=SimpleNamespace(CUDADriverError=MemoryError),
         memory=SimpleNamespace(OutOfMemoryError=MemoryError),
-        nvrtc=SimpleNamespace(getVersion=lambda: (0, 0)),
+        nvrtc=SimpleNamespace(getVersion=lambda: NVRTC_VERSION),
         Stream=Context,
         Event=Context,
         get_current_stream=Context,

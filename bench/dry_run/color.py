@@ -77,7 +77,8 @@ def _also(kernel: str, work: Callable[[Any, np.ndarray], None]) -> None:
 
 
 def _keep_seeds(given: Any, seeds: np.ndarray) -> None:
-    given.taken[:] = seeds.reshape(given.taken.shape)
+    taken = given.wide if given.narrow is None else given.narrow
+    taken[:] = seeds.reshape(taken.shape)
 
 
 def _label_evenly(given: Any, seeds: np.ndarray) -> None:

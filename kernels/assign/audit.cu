@@ -33,6 +33,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     bool is_wrong = label < 0 || label >= k;
     if (!is_wrong && row.has_direction()) {
         const double own = shared_distance(row, own_centers + static_cast<index_t>(label) * d, d);
+#pragma unroll 1
         for (index_t j = blockIdx.y * warps + threadIdx.x / WARP; j < k; j += gridDim.y * warps)
             is_wrong |= own > direct_threshold(shared_distance(row, own_centers + j * d, d), d);
     }

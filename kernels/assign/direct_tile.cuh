@@ -48,6 +48,7 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
 #pragma unroll
         for (int slot = 0; slot < SLOTS; ++slot) distances[r][slot] = 0;
     }
+#pragma unroll 1
     for (int first_column = 0; first_column < d; first_column += DEPTH) {
         __syncthreads();  // the previous step's tiles are free
         const int depth = threadIdx.x % DEPTH, column = first_column + depth;
@@ -61,7 +62,7 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
         }
         __syncthreads();
         const int columns = lesser(DEPTH, d - first_column);
-#pragma unroll 4
+#pragma unroll 2
         for (int at = 0; at < columns; ++at) {
 #pragma unroll
             for (int r = 0; r < THREAD_ROWS; ++r) {
@@ -88,6 +89,7 @@ __device__ __forceinline__ void search_tile(BucketScores<real_t, TILE_ROWS>& fou
         best[r] = second[r] = infinity();
         best_center[r] = 0;
     }
+#pragma unroll 1
     for (int first = 0; first < k; first += TILE_CENTERS) {
         real_t distances[THREAD_ROWS][SLOTS];
         measure_tile(distances, tiles, rows, affine, numbers, d,

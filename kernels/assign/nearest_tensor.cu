@@ -18,20 +18,12 @@ __device__ __forceinline__ bool is_dropped(const volatile index_t* watch, float 
 // scores in `found`. No block waits for another.
 __device__ __forceinline__ bool merge_ranges(TileScores& found, int ranges, float* partials,
                                              int* arrivals) {
-    __shared__ bool is_last;
     const int own = blockIdx.x % ranges, row = threadIdx.x;
     TileScores* tile = reinterpret_cast<TileScores*>(partials) + (blockIdx.x - own);
     tile[own].copy(row, found);
-    __threadfence();
-    __syncthreads();
-    if (row == 0) {
-        is_last = atomicAdd(arrivals + blockIdx.x / ranges, 1) == ranges - 1;
-        if (is_last) arrivals[blockIdx.x / ranges] = 0;  // for the next launch
-    }
-    __syncthreads();
-    if (!is_last) return false;
-    __threadfence();
+    if (!is_last_to_arrive(arrivals + blockIdx.x / ranges, ranges)) return false;
     found.copy(row, tile[0]);
+#pragma unroll 1
     for (int range = 1; range < ranges; ++range) found.merge(row, tile[range]);
     return true;
 }

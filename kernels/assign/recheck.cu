@@ -37,37 +37,40 @@ __device__ __forceinline__ bool needs_block(const int* candidates, int k) {
     return has_whole && k > BUCKETS * WARP;
 }
 
-// Calls `visit` for the row's candidates: all of them, or every `lanes`-th from `lane`.
+// Calls `visit` with a candidate, or else -1, in each lane: first the lone ones, and then each
+// whole bucket, which must fit a warp.
 template <typename Visitor>
-__device__ __forceinline__ void each_candidate(const int* candidates, int k, int lane, int lanes,
-                                               Visitor visit) {
-    for (int c = lane; c < BUCKETS; c += lanes) {
-        if (candidates[c] >= 0 && candidates[c] < k) visit(candidates[c]);
-    }
-    for (int c = 0; c < BUCKETS; ++c) {
-        if (candidates[c] != WHOLE_BUCKET) continue;
-        for (int center = c + BUCKETS * lane; center < k; center += BUCKETS * lanes) visit(center);
+__device__ __forceinline__ void each_candidate(const int* candidates, int k, Visitor visit) {
+    const int lane = threadIdx.x % WARP, own = lane < BUCKETS ? candidates[lane] : NO_CANDIDATE;
+    unsigned wholes = __ballot_sync(ALL_LANES, own == WHOLE_BUCKET);
+    for (int center = own;; wholes &= wholes - 1) {
+        visit(center >= 0 && center < k ? center : -1);
+        if (wholes == 0) return;
+        center = __ffs(wholes) - 1 + BUCKETS * lane;
     }
 }
 
 __device__ __forceinline__ int label_by_warp(const Row& row, int d, const double* centers, int k,
                                              const int* candidates) {
-    const int lane = threadIdx.x % WARP;
     if (d >= WARP) {  // the lanes share the row, which reads it faster but adds in another order
         double nearest = infinity(), second = infinity();
         int label = k;
-        each_candidate(candidates, k, 0, 1, [&](int center) {
-            const double distance =
-                shared_distance(row, centers + static_cast<index_t>(center) * d, d);
-            second = lesser(second, greater(nearest, distance));
-            label = distance < nearest ? center : label;
-            nearest = lesser(nearest, distance);
+        each_candidate(candidates, k, [&](int own) {
+            for (unsigned left = __ballot_sync(ALL_LANES, own >= 0); left != 0; left &= left - 1) {
+                const int center = __shfl_sync(ALL_LANES, own, __ffs(left) - 1);
+                const double distance =
+                    shared_distance(row, centers + static_cast<index_t>(center) * d, d);
+                second = lesser(second, greater(nearest, distance));
+                label = distance < nearest ? center : label;
+                nearest = lesser(nearest, distance);
+            }
         });
         if (second > direct_threshold(nearest, d)) return label;
     }
     Nearest own = {infinity(), k};
-    each_candidate(candidates, k, lane, WARP,
-                   [&](int center) { own.offer(row, centers, center, d); });
+    each_candidate(candidates, k, [&](int center) {
+        if (center >= 0) own.offer(row, centers, center, d);
+    });
     warp_nearest(own.distance, own.label);
     return own.label;
 }
@@ -78,6 +81,7 @@ __device__ __forceinline__ float packed_limit(const Row& row, int d, const doubl
                                               const PackedCenters& packed, float* values,
                                               double* scratch) {
     double length = 0.0, reach = 0.0;
+#pragma unroll 1
     for (int column = threadIdx.x; column < packed.width; column += THREADS) {
         const double value =
             column < d ? (row[column] - packed.origin[column]) * packed.scale : 0.0;
@@ -96,7 +100,7 @@ __device__ __forceinline__ float packed_score(const float* values, const PackedC
                                               int first, int k) {
     const int lane = threadIdx.x % GROUP;
     float own = 0.0f;
-#pragma unroll 2
+#pragma unroll 1
     for (int i = 0; i < GROUP; ++i) {
         const index_t center = lesser(first + BUCKETS * i, k - 1);
         const uint4* line = reinterpret_cast<const uint4*>(packed.values + center * packed.width);
@@ -126,10 +130,12 @@ __device__ __forceinline__ int label_by_block(const Row& row, int d, const doubl
     const float limit = is_packed ? packed_limit(row, d, guessed, packed, values, distances) : 0.0f;
 
     Nearest own = {infinity(), k};
+#pragma unroll 1
     for (int c = 0; c < BUCKETS; ++c) {
         // One call of `offer` serves both cases, which keeps the kernel small.
         const bool is_whole = candidates[c] == WHOLE_BUCKET;
         const int rounds = is_whole ? (k - 1) / (BUCKETS * THREADS) + 1 : 1;
+#pragma unroll 1
         for (int round = 0; round < rounds; ++round) {
             const int center =
                 is_whole ? c + BUCKETS * (round * THREADS + threadIdx.x) : candidates[c];
@@ -158,6 +164,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     for (index_t first = 0; first < own_count; first += THREADS) {
         const int present = lesser<index_t>(own_count - first, THREADS);
         auto entry_of = [&](int turn) { return (first + turn) * gridDim.x + blockIdx.x; };
+#pragma unroll 1
         for (int turn = threadIdx.x / WARP; turn < present; turn += WARPS) {
             const index_t number = ambiguous_rows[entry_of(turn)];
             const int* candidates = bucket_candidates + entry_of(turn) * BUCKETS;
@@ -172,6 +179,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
             if (threadIdx.x % WARP == 0) labels[number] = label;
         }
         __syncthreads();
+#pragma unroll 1
         for (int turn = 0; turn < present; ++turn) {
             if (!is_left[turn]) continue;
             const index_t number = ambiguous_rows[entry_of(turn)], problem = number / n;

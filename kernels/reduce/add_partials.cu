@@ -34,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     totals[threadIdx.x] = total;
     __syncthreads();
     if (way != 0 || label >= clusters) return;
+#pragma unroll 1
     for (int other = 1; other < ways; ++other) total += totals[other * block_cells + threadIdx.x];
     if (is_change) total += sums[cell];
     sums[cell] = total;

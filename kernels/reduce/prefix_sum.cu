@@ -21,14 +21,17 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const index_t begin = lesser(threadIdx.x * run, count), end = lesser(begin + run, count);
 
     value_t running = 0;
+#pragma unroll 4
     for (index_t i = begin; i < end; ++i) running += values[i];
     run_totals[threadIdx.x] = running;
     __syncthreads();
 
     value_t before = 0;
+#pragma unroll 4
     for (int thread = 0; thread < static_cast<int>(threadIdx.x); ++thread)
         before += run_totals[thread];
     running = 0;
+#pragma unroll 4
     for (index_t i = begin; i < end; ++i) {
         running += values[i];
         prefix[i + 1] = before + running;

@@ -33,9 +33,11 @@ extern "C" __global__ void __launch_bounds__(128, 6)
     const Digits digits = {labels, earlier, earlier_count, n, shift, mask};
     const int lane = threadIdx.x % WARP;
     index_t* counts = table + chunk * k;
+#pragma unroll 1
     for (int digit = lane; digit < k; digit += WARP) counts[digit] = 0;
 
     const index_t end = lesser(digits.count(), (chunk + 1) * chunk_rows);
+#pragma unroll 1
     for (index_t first = chunk * chunk_rows; first < end; first += WARP) {
         const int digit = first + lane < end ? digits[first + lane] : -1;
         const unsigned peers = __match_any_sync(ALL_LANES, digit);
@@ -59,8 +61,10 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     const int run = (chunks + blockDim.x - 1) / blockDim.x;
     const index_t begin = threadIdx.x * run, end = lesser<index_t>(begin + run, chunks);
     index_t own = 0;
+#pragma unroll 2
     for (index_t chunk = begin; chunk < end; ++chunk) own += table[chunk * k + blockIdx.x];
     index_t passed = block_prefix(own, scratch) - own;
+#pragma unroll 2
     for (index_t chunk = begin; chunk < end; ++chunk) {
         const index_t count = table[chunk * k + blockIdx.x];
         table[chunk * k + blockIdx.x] = passed;

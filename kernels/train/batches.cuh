@@ -5,7 +5,8 @@
 #include "common.cuh"
 
 constexpr int PROBES = 8;
-// Of a cluster's entries, keep_scores lists this many for absorb_rows.
+// A problem's batch is cut into segments, in each of which a cluster can expect few entries. Of
+// those, keep_scores lists this many for absorb_rows.
 constexpr int LISTED_MEMBERS = 128;
 // Each group's counter has a cache line to itself, so that their atomics do not queue together.
 constexpr int COUNTER_STRIDE = 32;

@@ -28,27 +28,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
     const double share = shares[own] = weight / fmax(total, 1e-300);
     const int used = block_sum(weight > 0.0 ? 1 : 0, indices);
 
-    // The members' sum by `pull`, which is scaled so that its sizes add up to 1.
-    const auto combine = [&](double pull, double* into, bool is_mean) {
-        pulls[own] = pull / fmax(block_sum(fabs(pull), scratch), 1e-300);
-        __syncthreads();
-        double length = 0.0;
-        add_up_rows(rows, affine, d, member_rows, pulls, used, members[0], parts,
-                    [&](int column, double value) {
-                        into[column] = is_mean ? value + anchor[column] : value;
-                        length += value * value;
-                    });
-        return sqrt(block_sum(length, scratch));  // its barriers also publish the result
+    // Each member weighs the cut just above itself. Returns whether this one is below the best.
+    const auto cut = [&](double position, double middle) {
+        double below = 0.0, above = 0.0, pull = 0.0;
+#pragma unroll 1
+        for (int member = 0; member < used; ++member) {
+            const bool stays = positions[member] <= position;
+            below += stays ? shares[member] : 0.0;
+            above += stays ? 0.0 : shares[member];
+            pull += stays ? shares[member] * (positions[member] - middle) : 0.0;
+        }
+        const double gain = own < used && below * above > 0.0 ? pull * pull / (below * above) : 0.0;
+        const int best = block_lowest(-gain, own, scratch, indices);
+        if (own == best) {
+            results[2 * blockIdx.x] = gain * total;
+            results[2 * blockIdx.x + 1] = used;
+        }
+        return own < used && position <= positions[best];
     };
-
-    double position = guess[own];
-    for (int step = 0; step < steps; ++step) {
-        const double pull = share * (position - block_sum(share * position, scratch));
-        const double length = fmax(combine(pull, halves, false), 1e-300);
+    // This member's position along the axis in `halves`.
+    const auto project = [&](double length) {
+#pragma unroll 1
         for (int first = 0; first < used; first += THREADS / lanes) {
             const int member = first + own / lanes;
             const Row row(rows, affine, member_rows[lesser(member, used - 1)], d);
             double along = 0.0;
+#pragma unroll 1
             for (int column = own % lanes * VECTOR; column < d; column += lanes * VECTOR) {
                 const Vector<double> seen = columns_of(row, column);
                 const Vector<double> base = columns_of(anchor, column);
@@ -56,36 +61,41 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
                 for (int i = 0; i < VECTOR; ++i)
                     along += (seen.values[i] - base.values[i]) * halves[column + i];
             }
+#pragma unroll 1
             for (int gap = lanes / 2; gap > 0; gap /= 2)
                 along += __shfl_xor_sync(ALL_LANES, along, gap);
             if (own % lanes == 0 && member < used) positions[member] = along / length;
         }
         __syncthreads();
-        position = own < used ? positions[own] : 0.0;
-    }
+        return own < used ? positions[own] : 0.0;
+    };
 
-    // Each member weighs the cut just above itself.
-    const double middle = block_sum(share * position, scratch);
-    double below = 0.0, above = 0.0, pull = 0.0;
-    for (int member = 0; member < used; ++member) {
-        const bool stays = positions[member] <= position;
-        below += stays ? shares[member] : 0.0;
-        above += stays ? 0.0 : shares[member];
-        pull += stays ? shares[member] * (positions[member] - middle) : 0.0;
-    }
-    const double gain = own < used && below * above > 0.0 ? pull * pull / (below * above) : 0.0;
-    const int best = block_lowest(-gain, own, scratch, indices);
-    const bool stays = own < used && position <= positions[best];
-    if (own == best) {
-        results[2 * blockIdx.x] = gain * total;
-        results[2 * blockIdx.x + 1] = used;
-    }
-    for (int side = 0; side < 2; ++side, halves += d + 2) {
-        const double part = stays == (side == 0) ? share : 0.0;
-        combine(part, halves, true);
-        const double side_share = block_sum(part, scratch);
-        const int side_rows = block_sum(part > 0.0 ? 1 : 0, indices);
-        if (own == 0) halves[d] = side_share;
-        if (own == 0) halves[d + 1] = side_rows;
+    // Every turn adds up the members by their pulls, scaled so that the sizes of those add up to 1.
+    // That gives the next axis and, in the last two turns, each side's mean.
+    double position = guess[own];
+    bool stays = false;
+#pragma unroll 1
+    for (int side = -steps; side < 2; ++side) {
+        const double middle = block_sum(share * position, scratch);
+        if (side == 0) stays = cut(position, middle);
+        const double pull = share * (side < 0 ? position - middle : stays == (side == 0));
+        const double all_pulls = block_sum(fabs(pull), scratch);
+        pulls[own] = pull / fmax(all_pulls, 1e-300);
+        __syncthreads();
+        double squares = 0.0;
+        add_up_rows(rows, affine, d, member_rows, pulls, used, members[0], parts,
+                    [&](int column, double value) {
+                        halves[column] = side < 0 ? value : value + anchor[column];
+                        squares += value * value;
+                    });
+        // Its barriers also publish the axis.
+        const double found = block_sum(side < 0 ? squares : pull > 0.0, scratch);
+        if (side < 0) {
+            position = project(fmax(sqrt(found), 1e-300));
+        } else {
+            if (own == 0) halves[d] = all_pulls;
+            if (own == 0) halves[d + 1] = found;
+            halves += d + 2;
+        }
     }
 }

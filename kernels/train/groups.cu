@@ -45,11 +45,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         return (sizes[group] + TILE_CENTERS - 1) / TILE_CENTERS * TILE_CENTERS;
     };
     int start = 0;
+#pragma unroll 1
     for (int group = threadIdx.x; group < blockIdx.x; group += THREADS) start += padded(group);
     start = block_sum(start, scratch);
     const int end = start + padded(blockIdx.x);
     if (threadIdx.x == 0) slot_starts[blockIdx.x + 1] = end;
     if (global_thread() == 0) slot_starts[0] = 0;
+#pragma unroll 1
     for (int slot = start + sizes[blockIdx.x] + threadIdx.x;
          slot < (blockIdx.x == gridDim.x - 1 ? slots : end); slot += THREADS)
         slot_centers[slot] = -1;
@@ -72,8 +74,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (sum[d] > 0.0) centroids[global_thread()] = sum[global_thread() % d] / sum[d];
 }
 
-// Sorts the pairs of two_level.cu by group. Each block works out where the groups start for itself,
-// in shared memory, which saves a launch.
+// Sorts the pairs of choose_groups.cu by group. Each block works out where the groups start for
+// itself, in shared memory, which saves a launch.
 extern "C" __global__ void __launch_bounds__(THREADS)
     sort_pairs(const int* __restrict__ pair_groups, const int* __restrict__ pair_ranks, int pairs,
                const int* __restrict__ pair_counts, int groups, int* __restrict__ pair_starts,
@@ -83,8 +85,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int run = (groups + THREADS - 1) / THREADS;
     const int begin = threadIdx.x * run, end = lesser(begin + run, groups);
     int own = 0;
+#pragma unroll 1
     for (int group = begin; group < end; ++group) own += pair_counts[group * COUNTER_STRIDE];
     int passed = block_prefix(own, scratch) - own;
+#pragma unroll 1
     for (int group = begin; group < end; ++group) {
         starts[group] = passed;
         if (blockIdx.x == 0) pair_starts[group] = passed;
@@ -92,6 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
     if (global_thread() == THREADS - 1) pair_starts[groups] = passed;
     __syncthreads();
+#pragma unroll 1
     for (index_t pair = global_thread(); pair < pairs; pair += grid_threads())
         if (pair_groups[pair] >= 0) order[starts[pair_groups[pair]] + pair_ranks[pair]] = pair;
 }

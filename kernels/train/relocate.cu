@@ -16,6 +16,7 @@ extern "C" __global__ void __launch_bounds__(512, 1)
     __shared__ double scratch[WARP];
     const index_t first = static_cast<index_t>(blockIdx.x) * k, clusters = gridDim.x * index_t(k);
     double error = 0.0, valued_error = 0.0;
+#pragma unroll 1
     for (index_t cluster = first + threadIdx.x; cluster < first + k; cluster += blockDim.x) {
         const double *own = usage + USAGES * cluster, cost = stakes[cluster];
         const bool is_spared = own[WEIGHT] == 0.0 && stakes[2 * clusters + cluster] != 0.0;
@@ -36,6 +37,7 @@ __device__ __forceinline__ int rank_of(const double* keys, int k, int own, int e
     const auto key = [&](int at) { return __double_as_longlong(keys[at]); };
     const index_t mine = key(own);
     int rank = 0;
+#pragma unroll 1
     for (int first = 0; first < k && rank < enough; first += 8 * WARP) {
         int count = 0;
 #pragma unroll
@@ -44,7 +46,7 @@ __device__ __forceinline__ int rank_of(const double* keys, int k, int own, int e
             const index_t other = key(lesser(at, k - 1));
             count += at < k && (other == mine ? at < own : (other < mine) != IS_DESCENDING);
         }
-        rank += lane_sum(count);
+        rank += lane_sum<WARP, 1>(count);
     }
     return rank;
 }
@@ -114,6 +116,7 @@ extern "C" __global__ void __launch_bounds__(128, 6)
 
     double passed = phase;
     int taken = 0;
+#pragma unroll 1
     for (index_t first = begin; first < end; first += WARP) {
         const index_t entry = order[lesser(first + lane, end - 1)];
         const double weight = scores[3 * entry + 2];
@@ -133,6 +136,7 @@ extern "C" __global__ void __launch_bounds__(128, 6)
         taken += __popc(drawn);
         passed = __shfl_sync(ALL_LANES, reached, WARP - 1);
     }
+#pragma unroll 1
     for (int slot = taken + lane; slot < size; slot += WARP) {
         members[set * size + slot] = 0;
         member_weights[set * size + slot] = 0.0;
@@ -148,15 +152,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
     const index_t first = static_cast<index_t>(blockIdx.y) * gridDim.x, own = first + blockIdx.x;
     const double* center = centers + victims[own] * d;
     int close = 0;
+#pragma unroll 1
     for (index_t other = first + threadIdx.x / WARP; other < own; other += THREADS / WARP) {
         const double *rival = centers + victims[other] * d,
                      reach = fmax(reaches[own], reaches[other]);
         double distance = 0.0;
+#pragma unroll 1
         for (int start = 0; start < d && distance < reach; start += 4 * WARP) {  // most end early
             double part = 0.0;
-            for (int column = start + threadIdx.x % WARP; column < lesser(d, start + 4 * WARP);
-                 column += WARP)
-                part += (center[column] - rival[column]) * (center[column] - rival[column]);
+#pragma unroll
+            for (int turn = 0; turn < 4; ++turn) {
+                const int column = start + turn * WARP + threadIdx.x % WARP;
+                const double gap = column < d ? center[column] - rival[column] : 0.0;
+                part += gap * gap;
+            }
             distance += lane_sum(part);
         }
         close |= distance < reach;
@@ -179,6 +188,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6)
         restarted[move[1]] = restarted[move[2]] = 1;
         if (center_groups != nullptr) center_groups[move[2]] = center_groups[move[1]];
     }
+#pragma unroll 1
     for (int side = 0; side < 2; ++side) {
         const double* half = halves + (2 * move[0] + side) * (d + 2);
         write_center(centers + move[1 + side] * d, d, to_unit,

@@ -1,25 +1,23 @@
 // Copies rows: those that `listed` names, or else the first. A thread owns one vector.
-//
-// OUT  the type of take_rows's result
 #include "vectors.cuh"
 
-typedef OUT out_t;
-
-// As the metric sees them.
+// As the metric sees them, into whichever of `narrow` and `wide` is given.
 extern "C" __global__ void __launch_bounds__(256, 4)
     take_rows(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
-              const index_t* __restrict__ listed, index_t count, out_t* __restrict__ taken) {
+              const index_t* __restrict__ listed, index_t count, float* __restrict__ narrow,
+              double* __restrict__ wide) {
     const index_t cell = global_thread() * VECTOR, index = cell / d;
     if (index >= count) return;
     const Row row(rows, affine, listed == nullptr ? index : listed[index], d);
     const Vector<double> seen = columns_of(row, cell - index * d);
-    Vector<out_t> result;
-#pragma unroll
-    for (int i = 0; i < VECTOR; ++i) {
-        if (sizeof(out_t) == sizeof(float)) result.values[i] = double_to_float(seen.values[i]);
-        else result.values[i] = seen.values[i];
+    if (wide != nullptr) {
+        *reinterpret_cast<Vector<double>*>(wide + cell) = seen;
+        return;
     }
-    *reinterpret_cast<Vector<out_t>*>(taken + cell) = result;
+    Vector<float> rounded;
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) rounded.values[i] = double_to_float(seen.values[i]);
+    *reinterpret_cast<Vector<float>*>(narrow + cell) = rounded;
 }
 
 // As they are stored.

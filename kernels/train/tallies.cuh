@@ -25,10 +25,12 @@ __device__ __forceinline__ double write_center(double* center, int d, bool to_un
     double length = 1.0;
     if (to_unit) {
         length = 0.0;
+#pragma unroll 2
         for (int column = threadIdx.x % WARP; column < d; column += WARP)
             length += value(column) * value(column);
         length = sqrt(lane_sum(length));
     }
+#pragma unroll 2
     for (int column = threadIdx.x % WARP; length > 0.0 && column < d; column += WARP)
         center[column] = value(column) / length;
     return length;

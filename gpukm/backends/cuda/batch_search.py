@@ -15,9 +15,10 @@ from gpukm.backends.state import Batches, Groups
 # Clusters tighter than this, relative to the whole, would blur in fp16.
 FP16_TIGHTNESS = 0.03
 COUNTER_STRIDE = 32  # in batches.cuh
-MOST_GROUPS = 2**13  # two_level.cu's keys have room for no more
+MOST_GROUPS = 2**13  # choose_groups.cu's keys have room for no more
 
 UNGROUPED = dict.fromkeys(["pair_groups", "slot_centers", "pair_counts"]) | {"groups": 0}
+UNSORTED = dict.fromkeys(["order", "pair_starts", "slot_starts"]) | {"groups": 0}
 UNPACKED = dict.fromkeys(["origin", "packed", "biases", "packed_factors", "center_slots"])
 UNPACKED |= dict.fromkeys(["scale", "width", "padded_k"], 0)
 
@@ -63,6 +64,7 @@ class BatchSearch:
                 packed = self.tensor.buffers(count)
                 self._gather = [self.tensor.pack_rows(packed, count, listed=self.listed)]
             self._rows = {"rows": packed.values, "row_biases": packed.biases}
+            self._scored = {"listed": None if self._gather else self.listed, "count": self.size}
 
     def _outputs(self, probes: int) -> dict[str, Any]:
         empty, count = self.runtime.empty, len(self.listed) * probes
@@ -102,7 +104,7 @@ class BatchSearch:
         table, written, pack = self._table(self.centers, self.factors, self.problems * padded_k)
         score = [first, *self._gather, self.tensor.bind(
             "score_batch_tensor", self.size, self.problems, **self._rows, **table, **outputs,
-            listed=None if self._gather else self.listed, count=self.size, padded_k=padded_k,
+            **self._scored, padded_k=padded_k, **UNSORTED,
         )]  # fmt: skip
         results = outputs | UNGROUPED | {"unit": self.tensor.scale**-2}
         return Scoring(score, [first], None, [pack], results, UNPACKED | written)
@@ -146,8 +148,8 @@ class BatchSearch:
             4 * count, **pairs, pair_ranks=ranks, pairs=size, **order,
         )  # fmt: skip
         score = tensor.bind(
-            "score_groups", size + count * tensor.tiles.threads, **rows, listed=self.listed,
-            **order, slot_starts=slot_starts, groups=count, **table, **outputs,
+            "score_batch_tensor", size + count * tensor.tiles.threads, **self._rows, **self._scored,
+            **order, slot_starts=slot_starts, groups=count, padded_k=0, **table, **outputs,
         )  # fmt: skip
         first = [self._list] if self._gather else []
         return Scoring(

@@ -14,13 +14,14 @@ import numpy as np
 
 from gpukm.backends.cuda import plan, records
 from gpukm.backends.cuda.labelling import Job, TensorLabelling
-from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.matrix import PLAIN_ROWS, DeviceMatrix
 from gpukm.backends.cuda.plan import TensorPlan
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.status import Status
 from gpukm.backends.cuda.tensor import Packed, TensorFilter
 from gpukm.backends.cuda.tuned import Filters
 from gpukm.backends.metric import EUCLIDEAN
+from gpukm.backends.state import Moments
 from gpukm.errors import DeviceError, DeviceMemoryError
 
 # Neither fills its last tile, and a bucket of the centres is more than a warp re-checks.
@@ -73,14 +74,27 @@ def all_verdicts(runtime: Runtime) -> dict[str, str]:
     return {name: verdict(runtime, tiles) for name, tiles in plans.items()}
 
 
+def _known(runtime: Runtime) -> dict[str, str]:
+    if runtime not in _verdicts:
+        stored = records.read(runtime.identity, "check")
+        _verdicts.setdefault(runtime, stored if isinstance(stored, dict) else {})
+    return _verdicts[runtime]
+
+
+def prepare(runtime: Runtime, tiles: TensorPlan) -> None:
+    """Start compiling what the check of this plan needs, if that is still to come."""
+    if tiles.name not in _known(runtime):
+        runtime.prepare("nearest_tensor", tiles.defines)
+        for kernel in ("pack", "recheck"):
+            runtime.prepare(kernel, PLAIN_ROWS)
+
+
 def verdict(runtime: Runtime, tiles: TensorPlan) -> str:
     """PASSED, or what went wrong with this default plan. It is checked once, and remembered."""
     with _lock:
-        if runtime not in _verdicts:
-            stored = records.read(runtime.identity, "check")
-            _verdicts[runtime] = stored if isinstance(stored, dict) else {}
-        known = _verdicts[runtime]
+        known = _known(runtime)
         if tiles.name not in known:
+            prepare(runtime, tiles)
             runtime.cupy.cuda.runtime.deviceSynchronize()  # an earlier fault is not the plan's
             widest = default_plans(runtime.limits)[tiles.name]
             known[tiles.name] = outcome_of(
@@ -92,10 +106,15 @@ def verdict(runtime: Runtime, tiles: TensorPlan) -> str:
 
 
 def check_plan(runtime: Runtime, tiles: TensorPlan, d: int) -> None:
-    """Raises `CheckFailed`. One of the cases shares the centres out between two blocks."""
+    """Raises `CheckFailed`. One of the cases shares the centres out between two blocks.
+
+    The rows go up in float64 and are measured here, which leaves the fewest kernels to compile.
+    """
     for ranges, (name, rows, centers) in zip((1, 2, 1), hard_cases(d), strict=True):
+        wide, mean = runtime.upload(rows, np.float64), rows.mean(axis=0, dtype=np.float64)
+        bounds = Moments(len(rows), mean, np.nan, abs(rows - mean).max(), abs(rows).max())
         try:
-            Trial(runtime, tiles, runtime.upload(rows), centers, ranges).check(rows, centers)
+            Trial(runtime, tiles, wide, centers, ranges, bounds).check(rows, centers)
         except CheckFailed as failure:
             raise CheckFailed(f"{failure} on {name}") from None
 
@@ -143,10 +162,12 @@ class Trial:
         rows: Any,
         centers: np.ndarray,
         ranges: int | None = None,
+        bounds: Moments | None = None,
     ) -> None:
         self._runtime = runtime
         self._tiles = tiles
         matrix = DeviceMatrix(runtime, rows, rows.dtype.name, EUCLIDEAN)
+        matrix.bounds = bounds or matrix.moments
         default = plan.tensor_plan(matrix.d, runtime.limits._replace(trusts_tensor_cores=True))
         assert default
         runtime.prepare("nearest_tensor", tiles.defines)

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-import threading
-from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +20,38 @@ def cache_advice(setting: str) -> str:
     return f"Set {setting} to a folder that can be written."
 
 
+def options(nvrtc_version: tuple[int, int]) -> tuple[str, ...]:
+    """`--minimal` leaves out declarations that no kernel uses, such as those of textures."""
+    return ("-std=c++17", "--minimal") if nvrtc_version >= (12, 4) else ("-std=c++17",)
+
+
 class Variant:
     """A kernel with one set of defines."""
 
-    def __init__(self, kernel: str, parameters: list[sources.Parameter], compiled: Future) -> None:
-        self.kernel = kernel
-        self.compiled = compiled
-        self.function: Any = (
-            None  # set once it has compiled, which saves a launch the future's lock
-        )
+    def __init__(
+        self,
+        kernel: str,
+        parameters: list[sources.Parameter],
+        compiled: Future,
+        load: Callable[[], Any],
+    ) -> None:
+        """`compiled` is of its whole file, after which `load` has little to do."""
+        self.kernel, self.compiled, self._load = kernel, compiled, load
         # By name, each parameter's index, its type, and what makes one unless it is a pointer.
         self.slots = {
             own.name: (index, own.dtype, None if own.is_pointer else own.dtype.type)
             for index, own in enumerate(parameters)
         }
-        compiled.add_done_callback(self._keep)
 
-    def _keep(self, compiled: Future) -> None:
-        if not compiled.exception():
-            self.function = compiled.result()
+    @cached_property
+    def function(self) -> Any:
+        self.compiled.result()
+        return self._load()
+
+
+def _has_failed(compiled: Future) -> bool:
+    """A failure may pass, as when the card had no room for the code, so it is tried again."""
+    return compiled.done() and compiled.exception() is not None
 
 
 class Compiler:
@@ -46,46 +59,49 @@ class Compiler:
         self._cupy = cupy
         self._index = index
         self._shared_bytes = shared_bytes
+        self._options = options(tuple(cupy.cuda.nvrtc.getVersion()))
         self._variants: dict[tuple, Variant] = {}
-        self._locks: dict[tuple, threading.Lock] = defaultdict(threading.Lock)
+        self._files: dict[tuple[str, str], Future] = {}
         self._pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1), "gpukm-nvrtc")
 
     @property
     def is_idle(self) -> bool:
-        return all(variant.compiled.done() for variant in list(self._variants.values()))
+        return all(compiled.done() for compiled in list(self._files.values()))
 
     def variant(self, kernel: str, defines: sources.Defines) -> Variant:
         key = kernel, *defines.items()
         found = self._variants.get(key)
-        if found and found.function:
+        if found and ("function" in vars(found) or not _has_failed(found.compiled)):
             return found
-        # A failure may pass, as when the card had no room for the code.
-        if found is None or (found.compiled.done() and found.compiled.exception()):
-            file = sources.kernels()[kernel][0]
-            options = sources.options(file, defines)
-            job = sources.whole_source(file), kernel, options, self._locks[file, options]
-            compiled = self._pool.submit(self._compile, *job)
-            found = self._variants[key] = Variant(
-                kernel, sources.signature(kernel, defines), compiled
-            )
-        return found
+        file = sources.kernels()[kernel][0]
+        heading = sources.heading(file, defines)
+        code = heading + sources.whole_source(file)
+        load = partial(self._load, code, kernel, bool(defines.get("WGMMA")))
+        compiled = self._files.get((file, heading))
+        if compiled is None or _has_failed(compiled):
+            compiled = self._files[file, heading] = self._pool.submit(self._in_pool, load)
+        self._variants[key] = Variant(kernel, sources.signature(kernel, defines), compiled, load)
+        return self._variants[key]
 
-    def _compile(self, code: str, kernel: str, options: tuple[str, ...], lock: Any) -> Any:
+    def _in_pool(self, load: Callable[[], Any]) -> None:
         self._cupy.cuda.runtime.setDevice(self._index)
-        with lock:  # a file's other kernels then find it in the cache
-            try:
-                if "-DWGMMA=1" in options:
-                    path = self._for_hopper(code, options)
-                    function = self._cupy.RawModule(path=str(path)).get_function(kernel)
-                else:
-                    function = self._cupy.RawKernel(code, kernel, options=options)
-                function.compile()
-            except OSError as error:
-                if error.filename is None:
-                    raise
-                cause = f"compiled kernels cannot be saved ({error.filename}: {error.strerror})"
-                setting = "GPUKM_CACHE_DIR" if "-DWGMMA=1" in options else "CUPY_CACHE_DIR"
-                raise DeviceError(f"{cause}. {cache_advice(setting)}") from error
+        load()
+
+    def _load(self, code: str, kernel: str, is_for_hopper: bool) -> Any:
+        """CuPy remembers the module, so only the first call for some `code` compiles it."""
+        try:
+            if is_for_hopper:
+                path = self._for_hopper(code, self._options)
+                function = self._cupy.RawModule(path=str(path)).get_function(kernel)
+            else:
+                function = self._cupy.RawKernel(code, kernel, options=self._options)
+            function.compile()
+        except OSError as error:
+            if error.filename is None:
+                raise
+            cause = f"compiled kernels cannot be saved ({error.filename}: {error.strerror})"
+            setting = "GPUKM_CACHE_DIR" if is_for_hopper else "CUPY_CACHE_DIR"
+            raise DeviceError(f"{cause}. {cache_advice(setting)}") from error
         function.max_dynamic_shared_size_bytes = self._shared_bytes - function.shared_size_bytes
         return function
 

@@ -186,7 +186,7 @@ class TensorLabelling:
             "ranges": ranges,
             "range_k": range_k,
             "partials": runtime.empty(row_tiles * tile_bytes // 4, np.float32),
-            "arrivals": runtime.upload(np.zeros(row_tiles, np.int32)),
+            "arrivals": runtime.zeros(row_tiles, np.int32),
         }
 
     def _filter(

@@ -52,7 +52,7 @@ class Bound:
 
     def __call__(self) -> None:
         self._thread.is_idle = False
-        function = self._variant.function or self._variant.compiled.result()
+        function = self._variant.function
         function(self._grid, self._block, tuple(self._values), shared_mem=self._shared_bytes)
 
 

@@ -49,7 +49,7 @@ class LloydQueue:
         self._running: RunningSums | None = None
         self._status.release(int((self._states == RUNNING).sum()))
 
-        self._queue = Queue(self._status.halt, runtime.clear(runtime.empty(count, np.int64)))
+        self._queue = Queue(self._status.halt, runtime.zeros(count, np.int64))
         self._has_moved, self._changes = (
             runtime.empty(clusters, np.int32),
             runtime.empty((clusters, 2)),

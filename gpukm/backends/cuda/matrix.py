@@ -84,15 +84,13 @@ class DeviceMatrix:
             fits = fits and (centers.dtype == np.float32 or (centers.astype("f4") == centers).all())
         return {**self.defines, "REAL": "float" if fits else "double"}
 
-    def _copy_defines(self, dtype: Any) -> Defines:
-        return {**self.defines, "OUT": f"float{8 * np.dtype(dtype).itemsize}"}
-
     def take(self, listed: Any = None, dtype: Any = np.float64) -> Any:
         """The listed rows, or all, as the metric sees them."""
         taken = self.runtime.empty((self.n if listed is None else len(listed), self.d), dtype)
+        narrow, wide = (taken, None) if taken.dtype == np.float32 else (None, taken)
         self.runtime.spread_over(
-            "take_rows", self._copy_defines(dtype), taken.size // self.vector, 256,
-            **self.arguments, listed=listed, count=len(taken), taken=taken,
+            "take_rows", self.defines, taken.size // self.vector, 256,
+            **self.arguments, listed=listed, count=len(taken), narrow=narrow, wide=wide,
         )()  # fmt: skip
         return taken
 
@@ -173,7 +171,7 @@ class DeviceMatrix:
     def subset(self, listed: Any) -> "DeviceMatrix":
         copied = self.runtime.empty((len(listed), self.d), self.values.dtype)
         self.runtime.spread_over(
-            "copy_rows", self._copy_defines(np.float64), copied.size // self.vector, 256,
+            "copy_rows", self.defines, copied.size // self.vector, 256,
             rows=self.values, d=self.d, listed=listed, count=len(listed), copied=copied,
         )()  # fmt: skip
         part = DeviceMatrix(self.runtime, copied, self.element, self.metric)

@@ -18,6 +18,11 @@ LEAST_EXTENT, MOST_EXTENT = 2.0**-30, 2.0**40
 MERGED_BYTES = 2**15  # more partial results are merged before they are fetched
 
 
+def defines_for(rows: Defines, is_wide: bool = False) -> Defines:
+    is_wide = is_wide or bool(rows["UNIT"]) or center_dtype_for(str(rows["ROW"])) == np.float64
+    return {**rows, "REAL": "double" if is_wide else "float"}
+
+
 def measure(
     runtime: Runtime, defines: Defines, arguments: dict[str, Any], is_wide: bool = False
 ) -> tuple[Moments, bool]:
@@ -26,13 +31,13 @@ def measure(
     Raises `BadRow`.
     """
     (n, d), element = arguments["rows"].shape, str(defines["ROW"])
-    is_wide = is_wide or bool(defines["UNIT"]) or center_dtype_for(element) == np.float64
+    defines = defines_for(defines, is_wide)
+    is_wide = defines["REAL"] == "double"
     vectors = d // int(defines["VECTOR"])
     lanes = min(WARP, 1 << (vectors - 1).bit_length())
     groups = ceil_div(vectors, lanes)
     bands = min(ceil_div(n, 8 * THREADS // lanes), ceil_div(4 * runtime.limits.processors, groups))
     partials = runtime.empty((bands, d, FIELDS))
-    defines = {**defines, "REAL": "double" if is_wide else "float"}
     runtime.bind(
         "column_moments", defines, (groups, bands), THREADS,
         **arguments, n=n, lanes=lanes, largest_value=LARGEST_VALUE, partials=partials,

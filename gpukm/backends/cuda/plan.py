@@ -11,6 +11,7 @@ WARP = 32
 TILE_CENTERS = 128  # in tensor_tile.cuh
 DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
 FUSED_THREADS = 128  # in small_rows.cuh
+MOST_FUSED_COLUMNS = 32
 BUCKETS = 8  # in ambiguous.cuh
 CHUNK_ROWS = 256  # in draw_rows.cu
 LOOKAHEAD = 32  # the most Lloyd iterations that are queued between waits
@@ -180,7 +181,7 @@ def fused_plan(n: int, d: int, k: int, real_bytes: int, limits: Limits) -> Fused
     """The plan for labelling and summing in one kernel, or None if the sums do not fit on chip."""
     columns = d if d <= 4 else round_up(d, 4)
     shared_bytes = FUSED_THREADS // WARP * k * (d + 1) * 8 + k * columns * real_bytes
-    if d > 32 or shared_bytes > 48 * 1024:
+    if d > MOST_FUSED_COLUMNS or shared_bytes > 48 * 1024:
         return None
     return FusedPlan(columns, min(ceil_div(n, FUSED_THREADS), 8 * limits.processors), shared_bytes)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukm.backends import arrays
 from gpukm.backends.cuda import (
+    ahead,
     cluster_measures,
     neighbors,
     plan,
@@ -23,7 +24,7 @@ from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.sources import Defines, storage_dtype
 from gpukm.backends.cuda.sparse import SparseMatrix
 from gpukm.backends.cuda.sums import LabelSums, label_sums
-from gpukm.backends.cuda.training import CudaTable, compile_ahead
+from gpukm.backends.cuda.training import CudaTable
 from gpukm.backends.cuda.transfers import Fill
 from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Backend, Block, Rows
@@ -60,6 +61,7 @@ class CudaBackend(Backend):
             self.runtime, self._on_device(matrix), arrays.element_of(matrix), metric
         )
         if check:
+            ahead.for_labelling(dense)
             dense.bounds = dense.moments
         elif within and within.extent >= 0:  # the CPU leaves it unmeasured
             dense.bounds = within
@@ -121,7 +123,7 @@ class CudaBackend(Backend):
             return into
         is_fill = array.size > 1 and not any(array.strides)
         if is_fill and array.flat[0] == 0:
-            return runtime.clear(runtime.empty(array.shape, array.dtype))
+            return runtime.zeros(array.shape, array.dtype)
         if not (is_fill and array.dtype == np.int32):
             return runtime.upload(array)
         full = runtime.empty(array.shape, np.int32)
@@ -267,7 +269,7 @@ class CudaRows(Block):
         ).get()
 
     def expect_training(self, has_groups: bool) -> None:
-        compile_ahead(self.matrix, has_groups)
+        ahead.for_training(self.matrix, has_groups)
 
     def seed_queue(self, fractions: np.ndarray, k: int) -> seeding.SeedQueue:
         return seeding.SeedQueue(self.matrix, self.device_weights, fractions, k)

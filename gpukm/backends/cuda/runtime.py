@@ -162,6 +162,9 @@ class Runtime:
         array.data.memset_async(0, array.nbytes)
         return array
 
+    def zeros(self, shape: Shape, dtype: Any = np.float64) -> Any:
+        return self.clear(self.empty(shape, dtype))
+
     def download(self, array: Any) -> np.ndarray:
         """A host copy, once the work queued before it is done."""
         if not getattr(self._thread, "is_active", False):

@@ -58,7 +58,7 @@ def choose(
     sample: tuple[Any, Any] | None,
     kept: dict[str, Any] = NO_SEEDS,
 ) -> Any:
-    """`Block.choose_seeds`, left on the device. choose_seeds.cu says what `kept` is for."""
+    """`Block.choose_seeds`, left on the device. seeds.cuh says what `kept` is for."""
     runtime, (problems, count), direct = matrix.runtime, uniforms.shape, matrix.direct_defines(None)
     empty, dtype = runtime.empty, np.dtype(f"f{plan.real_bytes(direct)}")
     judges, judge_weights = sample or (None, weights)

@@ -81,10 +81,13 @@ def _words(file: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", re.sub("//.*", "", whole_source(file))))
 
 
-def options(file: str, defines: Defines) -> tuple[str, ...]:
-    """The compiler's options. Defines that the file never uses would only multiply its variants."""
-    used = [f"-D{name}={value}" for name, value in sorted(defines.items()) if name in _words(file)]
-    return ("-std=c++17", *used)
+def heading(file: str, defines: Defines) -> str:
+    """What goes before `whole_source`. Defines that it never uses would only multiply its variants.
+
+    As options they would cost more: CuPy runs NVRTC an extra time for each new set of those.
+    """
+    used = sorted(defines.keys() & _words(file))
+    return "".join(f"#define {name} {defines[name]}\n" for name in used)
 
 
 def storage_dtype(c_type: str) -> np.dtype:

@@ -65,7 +65,7 @@ class SparseMatrix(DeviceMatrix):
 
     def _measure(self, **arguments: Any) -> None:
         if arguments["labels"] is None:  # sparse rows are never stacked
-            arguments["labels"] = self.runtime.clear(self.runtime.empty(self.n, np.int32))
+            arguments["labels"] = self.runtime.zeros(self.n, np.int32)
         run(self._summarized("sparse_residuals", self._own_defines, self.n, arguments))
 
     def _tabulate(self, defines: Defines, problems: int, **arguments: Any) -> None:

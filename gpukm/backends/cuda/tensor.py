@@ -148,7 +148,7 @@ class TensorFilter:
                 count=matrix.n, multiple=1, crowded_count=None, halt=None,
             )  # fmt: skip
             pack()
-            matrix.packed_int8 = rows, runtime.upload(np.zeros(3, np.int64))  # and their watch
+            matrix.packed_int8 = rows, runtime.zeros(3, np.int64)  # and their watch
         return matrix.packed_int8 is not None
 
     def pack_int8_centers(

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.batch_search import BatchSearch
-from gpukm.backends.cuda.matrix import PLAIN_ROWS, DeviceMatrix, on_device, wide_copy
+from gpukm.backends.cuda.matrix import PLAIN_ROWS, on_device, wide_copy
 from gpukm.backends.cuda.relocation import Weigher
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.sums import LabelSums
@@ -14,26 +14,10 @@ from gpukm.backends.protocol import Block, CenterTable, Rows
 from gpukm.backends.state import Batches, Groups, Prospects, Record, Shortlist, Stakes, Start
 
 LISTED_MEMBERS = 128  # in batches.cuh
-# Up to this many rows a cluster in a batch, a block each sums them sooner than a sort could start.
-FEW_MEMBERS = 48
-# Smaller fits may take other kernels than those that `compile_ahead` knows of.
-COMPILED_AHEAD_VALUES = 2**24
-
-
-def compile_ahead(matrix: DeviceMatrix, has_groups: bool) -> None:
-    """Start on the kernels of training, so that other cores compile them while seeding runs."""
-    runtime, own = matrix.runtime, matrix.defines
-    if matrix.is_sparse or matrix.n * matrix.d < COMPILED_AHEAD_VALUES:
-        return
-    kernels = dict.fromkeys(["absorb_rows", "cut_sets", "sum_spans"], own | {"CHANGES": 0})
-    kernels |= {name: {} for name in ("keep_scores", "rank_in_chunks", "pick_victims")}
-    kernels |= {"add_partials": {}, "absorb_batch": dict(PLAIN_ROWS)}
-    if tiles := plan.tensor_plan(matrix.d, runtime.limits):
-        kernels["score_batch_tensor"] = dict(tiles.defines)
-        if has_groups:
-            kernels |= {"choose_groups": dict(tiles.defines), "sort_pairs": {}}
-    for kernel, defines in kernels.items():
-        runtime.prepare(kernel, defines)
+# A segment of a batch has this many rows a cluster, so that few clusters overflow their lists.
+SEGMENT_MEMBERS = 48
+# The most blocks that share a cluster. One of them adds up all their results.
+MOST_SHARERS = 1024
 
 
 class _Step:
@@ -46,17 +30,23 @@ class _Step:
             matrix, block.device_weights, batches, table.centers, table.factors, table.errors
         )
         self._labels = runtime.empty(len(search.listed), np.int32)
-        self._members: dict[str, Any] = dict.fromkeys(["member_counts", "members"])
         self._sums: LabelSums | None = None
-        if matrix.is_sparse or search.size > FEW_MEMBERS * search.k:
+        entries = min(SEGMENT_MEMBERS * search.k, search.size)
+        segments = plan.ceil_div(search.size, entries)
+        self._members: dict[str, Any] = {"segment_entries": entries, "segments": segments}
+        self._members |= dict.fromkeys(["member_counts", "members"])
+        self._sharing = dict.fromkeys(["partials", "arrivals"])
+        self._grid = clusters, min(segments, MOST_SHARERS)
+        if matrix.is_sparse:  # a block would walk every column of every row
             self._sums = LabelSums(
                 matrix, block.device_weights, self._labels, clusters + 1, listed=search.listed
             )
         else:
-            self._members = {
-                "member_counts": runtime.clear(runtime.empty(clusters, np.int32)),
-                "members": runtime.empty((clusters, LISTED_MEMBERS), np.int32),
-            }
+            self._members["member_counts"] = runtime.zeros((clusters, segments), np.int32)
+            self._members["members"] = runtime.empty((clusters, segments, LISTED_MEMBERS), np.int32)
+            if segments > 1:
+                self._sharing["partials"] = runtime.empty((*self._grid, matrix.d + 2))
+                self._sharing["arrivals"] = runtime.zeros(clusters, np.int32)
         self.use(table)
 
     def use(self, table: "CudaTable") -> None:
@@ -76,11 +66,12 @@ class _Step:
         if self._sums:
             self._absorb = table.absorbing(self._sums.sums, self._sums.starts, 0)
             return
-        loads = matrix.d // matrix.vector * max(1, search.size // search.k // 4)
+        loads = matrix.d // matrix.vector * max(1, batch["segment_entries"] // search.k // 4)
         threads = min(plan.round_up(loads, plan.WARP), 256)
         self._absorb = runtime.bind(
-            "absorb_rows", matrix.defines, len(table.centers), threads, 8 * threads * matrix.vector,
-            **matrix.arguments | table.state, **batch, **self._scoring.packed, decay=0,
+            "absorb_rows", matrix.defines, self._grid, threads, 8 * threads * matrix.vector,
+            **matrix.arguments | table.state, **batch, **self._sharing, **self._scoring.packed,
+            decay=0,
         )  # fmt: skip
 
     def __call__(self, step: int, into: Record, decay: float | None) -> None:
@@ -113,11 +104,11 @@ class CudaTable(CenterTable):
         self.state = {
             "d": rows.d,
             "hartigan": start.hartigan,
-            "to_unit": rows.metric.is_unit,
             "centers": self.centers,
             "tallies": self.tallies,
             "factors": self.factors,
         }
+        self._to_unit = rows.metric.is_unit
         self._step: _Step | None = None
 
     def step(
@@ -164,6 +155,7 @@ class CudaTable(CenterTable):
         return self.runtime.spread_over(
             "absorb_batch", PLAIN_ROWS, len(self.centers) * plan.WARP, 128,
             sums=sums, starts=starts, clusters=len(self.centers), decay=decay, **self.state,
+            to_unit=self._to_unit,
         )  # fmt: skip
 
     def weigh_moves(
@@ -186,10 +178,11 @@ class CudaTable(CenterTable):
 
     def restart(self, halves: Any, moves: np.ndarray, record: Record) -> None:
         runtime, none = self.runtime, len(self.centers)
-        restarted = runtime.clear(runtime.empty(none + 1, np.int32))
+        restarted = runtime.zeros(none + 1, np.int32)
         groups = self.groups and self.groups.labels  # those on the host follow there
         runtime.spread_over(
             "restart_centers", {}, len(moves) * plan.WARP, 128, **self.state,
+            to_unit=self._to_unit,
             halves=halves, moves=runtime.upload(moves, np.int64), count=len(moves),
             center_groups=None if isinstance(groups, np.ndarray) else groups, restarted=restarted,
         )()  # fmt: skip

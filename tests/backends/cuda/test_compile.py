@@ -19,7 +19,7 @@ MANHATTAN_FILES = ("assign_and_sum.cu", "nearest_tiled.cu", "recheck.cu", "silho
 # The values of each file's own parameters, besides those that describe the rows.
 PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
-    "take_rows.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
+    "accept_seeds.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "neighbors.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "diffuse_errors.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukm import KMeans, batched_kmeans
-from gpukm.backends.cuda import lloyd, plan, runtime, sums, transfers
+from gpukm.backends.cuda import lloyd, plan, runtime, sums, training, transfers
 from gpukm.backends.select import choose_backend
 from gpukm.datasets.placement import placed_rows
 from gpukm.kmeans import groups, relocation
@@ -114,6 +114,41 @@ def test_a_cluster_with_more_rows_than_its_list(cuda):
         labels, moved = rows.backend.fetch(trainer.record.labels, trainer.table.centers)
     assert (labels == 0).sum() > 256
     assert_allclose(moved[0], X[labels == 0].mean(axis=0, dtype=float), atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("d", "problems", "metric", "sharers"),
+    [(3, 2, "euclidean", 2), (36, 1, "cosine", 99), (300, 1, "euclidean", 99)],
+)
+def test_a_batch_with_many_rows_a_cluster(emulate, monkeypatch, d, problems, metric, sharers):
+    """Cluster 0 overflows its lists, 1 is missing from some segments, and 3 gets nothing."""
+    card, n, rng = emulate(), 700, np.random.default_rng(0)
+    monkeypatch.setattr(training, "MOST_SHARERS", sharers)
+    places = rng.normal(size=(4, d))
+    kinds = np.select([np.arange(n) % 9 == 0, np.arange(n) > 650], [2, 1])
+    X = np.float32(np.tile(places[kinds], (problems, 1)) + rng.normal(0, 0.01, (problems * n, d)))
+    seen, centers = (
+        own if metric == "euclidean" else reference.unit_rows(own, metric)
+        for own in (X, np.tile(places, (problems, 1)))
+    )
+    weights = rng.random(len(X)) * (np.arange(len(X)) % 50 > 0)
+    labels = (kinds + 4 * np.arange(problems)[:, None]).ravel()
+    membership = (labels == np.arange(len(centers))[:, None]) * weights
+    with placed_rows(X, None, "cuda", metric) as whole:
+        rows, found = whole.subset(None, weights, problems), []
+        for _ in range(2):
+            start = start_from(rows, centers, np.full(problems, 1e9), 0, 10.0)
+            trainer = Trainer(rows, start, one_batch(rows))
+            trainer.step(0, 0.5)
+            card.counts.clear()
+            trainer.step(1, 0.5)
+            assert card.counts["launches"] == 4
+            found.append(rows.backend.fetch(trainer.table.centers, trainer.table.tallies))
+    means = (2.5 * centers + 1.5 * membership @ seen) / (2.5 + 1.5 * membership.sum(1))[:, None]
+    expected = means if metric == "euclidean" else reference.unit_rows(means, metric)
+    assert_allclose(found[0][0], expected, atol=1e-12)
+    assert_allclose(found[0][1][:, 1], 0.25 + 1.5 * np.count_nonzero(membership, axis=1))
+    assert found[0][0].tobytes() == found[1][0].tobytes()
 
 
 def test_the_shortlist_of_moves(cuda):

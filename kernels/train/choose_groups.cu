@@ -1,5 +1,5 @@
-// The two-level search of a training batch: choose_groups, sort_pairs in groups.cu, score_groups.
-// A pair is an entry of the batch and one of its PROBES groups.
+// The two-level search of a training batch: choose_groups, sort_pairs in groups.cu, and then
+// score_batch_tensor. A pair is an entry of the batch and one of its PROBES groups.
 // tensor_tile.cuh says what a block, a warp and a thread own.
 //
 // With `is_gathered`, the packed rows are the batch's own, and otherwise those of all rows.
@@ -75,6 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
 #pragma unroll 1
     for (int probe = 0; probe < PROBES; ++probe) {
         int best = 0;
+#pragma unroll 4
         for (int other = 1; other < KEPT * BUCKETS; ++other)
             if (candidates[other][threadIdx.x] < candidates[best][threadIdx.x]) best = other;
         const int key = candidates[best][threadIdx.x];
@@ -87,44 +88,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
         if (group >= 0)
             pair_ranks[entry * PROBES + probe] = atomicAdd(pair_counts + group * COUNTER_STRIDE, 1);
     }
-}
-
-// `order` sorts the pairs by group, and group g's packed centres are slots slot_starts[g] onward.
-// Its blocks start at pair_starts[g] / TILE_ROWS + g, which leaves enough before the next group's.
-// Labels come out as slots.
-extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
-    score_groups(const half_t* __restrict__ rows, const float* __restrict__ row_biases,
-                 int is_gathered, int width, const index_t* __restrict__ listed,
-                 const int* __restrict__ order, const int* __restrict__ pair_starts,
-                 const int* __restrict__ slot_starts, int groups,
-                 const half_t* __restrict__ centers, const float* __restrict__ center_biases,
-                 const float* __restrict__ center_factors, int* __restrict__ found_labels,
-                 double* __restrict__ found_scores) {
-    // Kept in shared memory, because scoring needs every register.
-    __shared__ index_t indices[TILE_ROWS];
-    __shared__ float biases[TILE_ROWS];
-    __shared__ int pairs[TILE_ROWS], first_slot;
-    int group = 0;
-    for (int above = groups; above - group > 1;) {
-        const int middle = (group + above) / 2;
-        if (pair_starts[middle] / TILE_ROWS + middle <= blockIdx.x) group = middle;
-        else above = middle;
-    }
-    const int begin = pair_starts[group], end = pair_starts[group + 1];
-    const int first = begin + (blockIdx.x - begin / TILE_ROWS - group) * TILE_ROWS;
-    if (first >= end) return;
-
-    const int at = first + threadIdx.x, pair = order[lesser(at, end - 1)],
-              slot = slot_starts[group];
-    pairs[threadIdx.x] = at < end ? pair : -1;
-    if (threadIdx.x == 0) first_slot = slot;
-    indices[threadIdx.x] = is_gathered ? pair / PROBES : listed[pair / PROBES];
-    biases[threadIdx.x] = row_biases[indices[threadIdx.x]];
-    __syncthreads();
-    const TileScores& found = score_tile<true>(
-        rows, indices, biases, centers + static_cast<index_t>(slot) * width, center_biases + slot,
-        center_factors + slot, slot_starts[group + 1] - slot, width);
-    if (pairs[threadIdx.x] < 0) return;
-    found.report(threadIdx.x, pairs[threadIdx.x], found_labels, found_scores);
-    found_labels[pairs[threadIdx.x]] += first_slot;
 }
