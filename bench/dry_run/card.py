@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.dry_run.stubs import STUBS
-from gpukm.backends.cuda import check, probe, runtime, sources
+from gpukm.backends.cuda import check, libcuda, probe, runtime, sources
 from gpukm.backends.cuda.launch import NULL
 
 MEMORY = 80 * 10**9
@@ -85,7 +85,7 @@ def _nothing(*ignored: Any, **options: Any) -> None:
 class Context:
     """Serves as a device, a stream and an event."""
 
-    id = 0
+    id = ptr = 0
     synchronize = _wait
     record = wait_event = __init__ = __exit__ = _nothing
 
@@ -185,7 +185,7 @@ class Kernel:
             METER.launches.append(Launched(self.name, grid, math.prod(block), size))
             if stub := STUBS.get(self.name):
                 arguments = dict(zip(self.names, map(_plain, values), strict=True))
-                stub(SimpleNamespace(**arguments, grid=grid, meter=METER))
+                stub(SimpleNamespace(**arguments, grid=grid, code=self.code, meter=METER))
 
         if METER.captured is None:
             work()
@@ -213,7 +213,7 @@ def _module() -> SimpleNamespace:
     )
     cuda = SimpleNamespace(
         runtime=calls,
-        driver=SimpleNamespace(CUDADriverError=MemoryError),
+        driver=SimpleNamespace(CUDADriverError=MemoryError, ctxGetCurrent=int),
         memory=SimpleNamespace(OutOfMemoryError=MemoryError),
         nvrtc=SimpleNamespace(getVersion=lambda: NVRTC_VERSION),
         Stream=Context,
@@ -247,6 +247,7 @@ def inserted() -> Iterator[Any]:
         with (
             patch.dict(probe.FINDINGS, {0: card}, clear=True),
             patch.object(check, "verdict", lambda *ignored: check.PASSED),
+            patch.object(libcuda, "context_recorder", lambda: lambda context, event: 0),
         ):
             yield cupy
     finally:

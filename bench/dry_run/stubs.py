@@ -1,8 +1,8 @@
 """Plausible results for the kernels whose output the host reads. Other kernels need no stub.
 
 A stub is named after its kernel. It gets that kernel's arguments as attributes, with arrays as
-NumPy's and null pointers as None, and also `grid` and `meter`. The stubs describe data that keeps a
-fit busy: Lloyd never converges, and every round of relocation finds moves.
+NumPy's and null pointers as None, and also `grid`, `code` and `meter`. The stubs describe data that
+keeps a fit busy: Lloyd never converges, and every round of relocation finds moves.
 """
 
 from collections.abc import Callable
@@ -51,7 +51,7 @@ STUBS["scan_and_sum"] = add_partials
 
 @stub
 def distance_table(given: Any) -> None:
-    if given.as_reported:
+    if "#define REPORTED 1" in given.code:
         given.table.reshape(-1, given.k)[:] = np.where(np.arange(given.k) < VISITS, 1, 2)
 
 

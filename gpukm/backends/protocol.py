@@ -32,6 +32,7 @@ from gpukm.backends.state import (
     SmallFit,
     Stakes,
     Start,
+    Strata,
 )
 
 # Squares of values up to this size, times weights and row counts, stay finite in float64.
@@ -247,6 +248,11 @@ class Block(Rows):
         centers = self.as_centers(seeds.ravel())
         return self.residuals(centers, self.nearest(centers), nearest)
 
+    def draw_strata(
+        self, values: BackendArray, strata: Strata, mix: np.ndarray | None = None
+    ) -> tuple[BackendArray, BackendArray]:
+        return self.draw(values, strata.fractions, mix)
+
     def expect_training(self, has_groups: bool) -> None:
         """A hint that mini-batch training will follow seeding."""
 
@@ -277,7 +283,7 @@ class Seeds(Protocol):
     """Rounds of D² seeding. `PlainSeeds` in kmeans/seeding.py defines them."""
 
     def add_round(
-        self, randoms: np.ndarray, strata: np.ndarray | None, wanted: int, trials: int
+        self, randoms: np.ndarray, strata: Strata | None, wanted: int, trials: int
     ) -> None:
         """`randoms` has the fractions that draw proposals, then their uniforms."""
 

@@ -87,6 +87,21 @@ class Batches:
         return row // (self.count * self.run) * self.run + row % self.run
 
 
+@dataclass(frozen=True)
+class Strata:
+    """A point in each of `count` equal parts of [0, 1). `jitters` say where, over and over."""
+
+    count: int
+    jitters: np.ndarray
+
+    @property
+    def fractions(self) -> np.ndarray:
+        """Shape (1, count). draw_rows.cu has the same arithmetic."""
+        count, period = self.count, len(self.jitters)
+        firsts = np.arange(0, count, period)[:, None] / count
+        return (firsts + (np.arange(period) + self.jitters) / count).reshape(1, -1)[:, :count]
+
+
 class Record(NamedTuple):
     """What rows scored when they were last labelled in training.
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gpukm.backends.protocol import Block, Rows
-from gpukm.backends.state import BackendArray
+from gpukm.backends.state import BackendArray, Strata
 
 JITTERS = 4096
 
@@ -20,18 +20,12 @@ def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Blo
     return rows.subset(indices, rows.weights[indices]), indices
 
 
-def strata(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Shape (1, count): a random point in each of `count` equal parts of [0, 1)."""
-    jitters = rng.random(min(count, JITTERS))  # repeated, since a million draws take a while
-    firsts = np.arange(0, count, len(jitters))[:, None] / count
-    points = firsts + (np.arange(len(jitters)) + jitters) / count
-    return points.reshape(1, -1)[:, :count]
+def strata(count: int, rng: np.random.Generator) -> Strata:
+    return Strata(count, rng.random(min(count, JITTERS)))  # a million draws would take a while
 
 
-def _draw(
-    means: np.ndarray, mix: np.ndarray, fractions: np.ndarray, block: Block
-) -> tuple[BackendArray, BackendArray]:
-    return block.draw(block.residuals(means, block.problem_labels()), fractions, mix)
+def _from_means(means: np.ndarray, block: Block) -> BackendArray:
+    return block.residuals(means, block.problem_labels())
 
 
 def _draw_share(
@@ -40,7 +34,8 @@ def _draw_share(
     fractions, expected = shares[first]
     if not len(fractions):
         return [], []
-    indices, weights = map(block.backend.to_host, _draw(means, mix, fractions[None], block))
+    drawn = block.draw(_from_means(means, block), fractions[None], mix)
+    indices, weights = map(block.backend.to_host, drawn)
     return [indices + first], [weights * (len(fractions) / expected)]
 
 
@@ -72,14 +67,14 @@ def coreset(
     """
     if rows.length <= max(3 * k, min(1.5 * size, rows.sample_limit)):
         return rows.whole(), None
-    scatter, fractions = rows.scatter, strata(max(3 * k, min(size, rows.sample_limit)), rng)
+    scatter, points = rows.scatter, strata(max(3 * k, min(size, rows.sample_limit)), rng)
     totals = np.where(scatter.totals > 0, scatter.totals, scatter.weights)
     uniform = rows.is_weighted / rows.length
     mix = np.column_stack([totals / scatter.weights, totals * uniform])
     if isinstance(rows, Block):
-        indices, weights = _draw(scatter.means, mix, fractions, rows)
+        indices, weights = rows.draw_strata(_from_means(scatter.means, rows), points, mix)
     else:
-        task = partial(_draw_share, scatter.means, mix, _shares(rows, mix[0], fractions[0]))
+        task = partial(_draw_share, scatter.means, mix, _shares(rows, mix[0], points.fractions[0]))
         indices, weights = map(np.concatenate, rows.map_reduce(task))
     return rows.subset(indices, weights, rows.problems), indices
 

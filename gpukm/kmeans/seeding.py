@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpukm.backends.protocol import Block, Rows, Seeds
+from gpukm.backends.state import Strata
 from gpukm.datasets.passes import distances_to
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.sampling import strata
@@ -25,12 +26,12 @@ class PlainSeeds:
         self._seeds, self._counts = self._fresh.repeat(k, axis=1), np.ones(rows.problems, np.int64)
 
     def add_round(
-        self, randoms: np.ndarray, strata: np.ndarray | None, wanted: int, trials: int
+        self, randoms: np.ndarray, strata: Strata | None, wanted: int, trials: int
     ) -> None:
         rows, seeds, (fractions, uniforms) = self._rows, self._seeds, randoms
         self._nearest = nearest = rows.lowered(self._nearest, self._fresh)
         proposals = rows.draw(nearest, fractions)[0]
-        sample = None if strata is None else rows.draw(nearest, strata)
+        sample = None if strata is None else rows.draw_strata(nearest, strata)
         fresh = rows.choose_seeds(nearest, proposals, uniforms, wanted, trials, sample)
         slots = self._counts[:, None] + np.arange(wanted)
         is_new = (fresh >= 0) & (slots < seeds.shape[1])

@@ -53,9 +53,11 @@ __device__ __forceinline__ void measure_tile(real_t (&distances)[THREAD_ROWS][SL
         __syncthreads();  // the previous step's tiles are free
         const int depth = threadIdx.x % DEPTH, column = first_column + depth;
         if (column < d) {
+#pragma unroll 4
             for (int line = threadIdx.x / DEPTH; line < TILE_ROWS; line += THREADS / DEPTH) {
                 tiles.rows[depth][line] = Row(rows, affine, numbers[line], d).as<real_t>(column);
             }
+#pragma unroll 4
             for (int line = threadIdx.x / DEPTH; line < TILE_CENTERS; line += THREADS / DEPTH) {
                 tiles.centers[depth][line] = center_value(line, column);
             }

@@ -1,17 +1,17 @@
 // Writes every distance between some rows and some centres.
 // direct_tile.cuh says what a block and a thread own; blockIdx.y is the problem.
 //
-// OUT  the table's element type
+// OUT       the table's element type
+// REPORTED  1 for distances as users see them; otherwise they are squared.
 #include "assign/direct_tile.cuh"
 
 typedef OUT out_t;
 
-// Covers `count` rows: the first ones, or those that `listed` names. Distances are squared, or
-// as users see them if `as_reported`.
+// Covers `count` rows: the first ones, or those that `listed` names.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     distance_table(const row_t* __restrict__ rows, const double* __restrict__ affine,
                    const index_t* __restrict__ listed, index_t count, int d,
-                   const double* __restrict__ centers, int k, int as_reported, index_t row_stride,
+                   const double* __restrict__ centers, int k, index_t row_stride,
                    index_t center_stride, index_t problem_stride, out_t* __restrict__ table) {
     __shared__ index_t indices[TILE_ROWS];
     __shared__ DirectTiles tiles;
@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             const int center = first_center + slot * BUCKETS + thread_bucket();
             if (first_row + own >= count || center >= k) continue;
             real_t distance = has_direction ? distances[r][slot] : real_t(RIGHT_ANGLE);
-            if (as_reported) distance = reported(distance);
+            if (REPORTED) distance = reported(distance);
             table[(first_row + own) * row_stride + center * center_stride] =
                 static_cast<out_t>(distance);
         }

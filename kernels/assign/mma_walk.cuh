@@ -50,7 +50,7 @@ __device__ __forceinline__ void walk_tiles(const half_t* rows, const index_t* ro
     const int warp = threadIdx.x / WARP;
     const int tiles = (center_count + TILE_CENTERS - 1) / TILE_CENTERS;
     TilePipeline pipeline(rows, row_numbers, centers, center_biases, center_factors, width, tiles);
-#pragma unroll
+#pragma unroll 1
     for (int ahead = 0; ahead < STAGES - 1; ++ahead) pipeline.copy_next();
 
     int stage = 0;

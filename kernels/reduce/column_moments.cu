@@ -17,11 +17,48 @@ __device__ __forceinline__ void add_exactly(float& high, float& low, float value
     high = sum;
 }
 
+// A double as the sum of two floats.
+struct Pair {
+    float high, low;
+
+    __device__ __forceinline__ Pair(double value) : high(value), low(value - high) {}
+};
+
+// Turns a row's stored values into those that the metric sees, and what rounding left out of them.
+struct Scaler {
+    Row row;
+    Pair offset, factor;
+    bool is_narrow;  // whether pairs of floats lose no more here than they do in the sums
+
+    __device__ __forceinline__ Scaler(const Row& row)
+        : row(row),
+          offset(row.offset),
+          factor(row.factor),
+          is_narrow(factor.high > 0x1p-60f && factor.high < 0x1p60f &&
+                    fabsf(offset.high) * factor.high < 8.0f) {}
+
+    __device__ __forceinline__ void apply(double& value, double&) const {
+        value = row.transformed(value);
+    }
+    __device__ __forceinline__ void apply(float& value, float& rest) const {
+        if (!is_narrow) {
+            const Pair seen(row.transformed(to_double(value)));
+            value = seen.high;
+            rest = seen.low;
+            return;
+        }
+        float gap = value, gap_rest = -offset.low;
+        add_exactly(gap, gap_rest, -offset.high);
+        value = __fmul_rn(gap, factor.high);
+        rest = fmaf(gap_rest, factor.high, fmaf(gap, factor.low, fmaf(gap, factor.high, -value)));
+    }
+};
+
 template <typename T>
 struct Sums {
     double sum = 0.0, squares = 0.0;
 
-    __device__ __forceinline__ void add(double value, double anchor) {
+    __device__ __forceinline__ void add(double value, double, double anchor) {
         sum += value - anchor;
         squares += (value - anchor) * (value - anchor);
     }
@@ -36,8 +73,7 @@ template <>
 struct Sums<float> {
     float high[2] = {}, low[2] = {};
 
-    __device__ __forceinline__ void add(float value, float anchor) {
-        float rest = 0.0f;
+    __device__ __forceinline__ void add(float value, float rest, float anchor) {
         add_exactly(value, rest, -anchor);
         const float square = __fmul_rn(value, value);
         low[SUM] += rest;
@@ -77,7 +113,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, VECTOR > 4 ? 1 : 2)
     index_t bad_row = n, zero_norm_row = n;
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i) {
-        anchors[i] = Row(rows, affine, 0, d).as<real_t>(lesser(column + i, d - 1));
+        const Row row(rows, affine, 0, d);
+        const int own = lesser(column + i, d - 1);
+        anchors[i] = UNIT ? real_t(row[own]) : row.as<real_t>(own);
         lowest[i] = highest[i] = anchors[i];
     }
     const index_t end = column < d ? n : 0;
@@ -87,24 +125,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, VECTOR > 4 ? 1 : 2)
 #pragma unroll
         for (int turn = 0; turn < AHEAD; ++turn)
             loaded[turn] = vector_at(rows + lesser(first + turn * stride, n - 1) * d + column);
-#pragma unroll
-        for (int turn = 0; turn < AHEAD; ++turn) {
-            const index_t index = first + turn * stride;
-            if (index >= n) break;
+#pragma unroll 1
+        for (index_t index = first; index < lesser(n, first + AHEAD * stride); index += stride) {
             const Row row(rows, affine, index, d);
+            const Scaler scaler(row);
             bool is_good = true;
 #pragma unroll
             for (int i = 0; i < VECTOR; ++i) {
-                const auto stored = number(loaded[turn].values[i]);
+                const auto stored = number(loaded[0].values[i]);
                 real_t value = IS_NARROW ? real_t(stored) : real_t(to_double(stored));
                 is_good &= fabs(value) <= largest;
-                if (UNIT) value = row.transformed(value);
-                sums[i].add(value, anchors[i]);
+                real_t rest = 0;
+                if (UNIT) scaler.apply(value, rest);
+                sums[i].add(value, rest, anchors[i]);
                 lowest[i] = fmin(lowest[i], value);
                 highest[i] = fmax(highest[i], value);
             }
             if (!is_good) bad_row = lesser(bad_row, index);
             if (!row.has_direction()) zero_norm_row = lesser(zero_norm_row, index);
+#pragma unroll
+            for (int turn = 1; turn < AHEAD; ++turn) loaded[turn - 1] = loaded[turn];
         }
 #pragma unroll
         for (int i = 0; i < VECTOR; ++i) sums[i].renormalize();

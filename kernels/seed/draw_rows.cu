@@ -27,6 +27,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     const Masses masses = {values, weights, mix};
     const index_t end = lesser(n, (chunk + 1) * CHUNK_ROWS);
     double total = 0.0;
+#pragma unroll 2
     for (index_t row = chunk * CHUNK_ROWS + lane; row < end; row += WARP)
         total += masses[blockIdx.y * n + row];
     total = lane_sum(total);
@@ -34,16 +35,20 @@ extern "C" __global__ void __launch_bounds__(256, 4)
 }
 
 // A thread owns a draw. However the sums round, it lands on a row with some mass, if any has.
+// With a `period`, `fractions` are that many jitters, as `Strata` in backends/state.py has them.
 extern "C" __global__ void __launch_bounds__(64)
     draw_rows(const double* __restrict__ values, const double* __restrict__ weights,
               const double* __restrict__ mix, index_t n, const double* __restrict__ prefix,
-              const double* __restrict__ fractions, index_t fraction_stride, index_t draws,
-              index_t* __restrict__ drawn, double* __restrict__ stands_for) {
+              const double* __restrict__ fractions, index_t fraction_stride, int period,
+              index_t draws, index_t* __restrict__ drawn, double* __restrict__ stands_for) {
     const index_t draw = global_thread(), chunks = (n + CHUNK_ROWS - 1) / CHUNK_ROWS;
     if (draw >= draws) return;
     prefix += blockIdx.y * (chunks + 1);
     const double total = prefix[chunks];
-    const double target = __dmul_rn(fractions[blockIdx.y * fraction_stride + draw], total);
+    const index_t own = period > 0 ? draw % period : draw;
+    double fraction = fractions[blockIdx.y * fraction_stride + own];
+    if (period > 0) fraction = static_cast<double>(draw - own) / draws + (own + fraction) / draws;
+    const double target = __dmul_rn(fraction, total);
 
     // The first chunk that ends past the target, or at the total.
     index_t low = 0, high = chunks - 1;

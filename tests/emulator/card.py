@@ -221,7 +221,7 @@ class Card:
     def streamQuery(self, *arguments):
         return 0
 
-    eventQuery = eventRecord = streamWaitEvent = streamQuery
+    eventQuery = eventRecord = streamWaitEvent = cuCtxRecordEvent = streamQuery
     streamDestroy = eventDestroy = moduleUnload = graphDestroy = graphExecDestroy = streamQuery
 
     def streamBeginCapture(self, stream, *options):

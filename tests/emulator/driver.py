@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from functools import cache, partial
 
-from gpukm.backends.cuda import sources
+from gpukm.backends.cuda import libcuda, sources
 from tests.emulator import build
 from tests.emulator.assembler import Extent, KernelFault
 from tests.emulator.card import POISON, Card
@@ -70,6 +70,7 @@ def install():
 
     os.environ["CUPY_CACHE_DIR"] = str(build.BUILT / "cupy")
     os.environ["CUPY_COMPILE_WITH_PTX"] = "1"
+    libcuda.context_recorder = lambda: partial(_call, "cuCtxRecordEvent")
     calls = [
         (module, name, _capsule_name(capsule))
         for module in (runtime, driver)

@@ -51,7 +51,7 @@ def for_training(matrix: DeviceMatrix, has_groups: bool) -> None:
     _prepare(matrix, own, "residuals", "take_rows")
     _prepare(matrix, {}, "draw_rows")
     _prepare(matrix, {"VALUE": "double"}, "prefix_sum")
-    _prepare(matrix, direct | table, "distance_table")
+    _prepare(matrix, direct | table | {"REPORTED": 0}, "distance_table")
     _prepare(matrix, table, "accept_seeds")
     if tiles:
         _prepare(matrix, tiles.defines, "score_batch_tensor", *["choose_groups"] * has_groups)

@@ -31,7 +31,8 @@ def audit_launches(job: Job, direct: Defines) -> list[Launch]:
         **job.inputs, count=matrix.n, labels=job.labels, verdict=words, halt=job.halt,
     )  # fmt: skip
     redo = job._replace(halt=words[SKIPS_REDO:][:1], ambiguous_count=words[REDO_AMBIGUOUS_COUNT:])
-    return [audit, *direct_launches(redo, direct)]
+    # The redo nearly always halts at once, so it gets only enough blocks to fill the card.
+    return [audit, *direct_launches(redo, direct, 2 * runtime.limits.processors)]
 
 
 @contextmanager

@@ -57,9 +57,10 @@ class Job(NamedTuple):
         return {name: getattr(self, name) for name in names}
 
 
-def direct_launches(job: Job, direct: Defines) -> list[Launch]:
+def direct_launches(job: Job, direct: Defines, most_blocks: int = 2**31 - 1) -> list[Launch]:
     """With direct differences as the filter."""
-    grid = plan.ceil_div(job.n, plan.DIRECT_ROWS), job.problems
+    tiles = plan.ceil_div(job.n, plan.DIRECT_ROWS)
+    grid = min(tiles, plan.ceil_div(most_blocks, job.problems)), job.problems
     bind = job.matrix.runtime.bind
     return [bind("nearest_tiled", direct, grid, 256, **job.inputs, **job.outputs), _recheck(job)]
 

@@ -130,8 +130,8 @@ class DeviceMatrix:
         k, count = len(centers) // problems, (self.n if listed is None else len(listed)) // problems
         row_stride, center_stride = (1, table.shape[2]) if by_center else (k, 1)
         self._tabulate(
-            {**direct, "OUT": table.dtype.name}, **self.arguments, listed=listed, count=count,
-            centers=centers, k=k, as_reported=as_reported,
+            {**direct, "OUT": table.dtype.name, "REPORTED": int(as_reported)},
+            **self.arguments, listed=listed, count=count, centers=centers, k=k,
             row_stride=row_stride, center_stride=center_stride, problems=problems,
             table=table.reshape(-1)[first:],
         )  # fmt: skip

@@ -15,11 +15,13 @@ from gpukm.errors import BadRow
 THREADS, FIELDS = 256, 7  # in column_moments.cu
 # Pairs of floats hold the squares of ranges between these, with all their bits.
 LEAST_EXTENT, MOST_EXTENT = 2.0**-30, 2.0**40
+# The range of rows scaled to length 1 is found only to the rounding of a float.
+LEAST_UNIT_EXTENT = 2.0**-12
 MERGED_BYTES = 2**15  # more partial results are merged before they are fetched
 
 
 def defines_for(rows: Defines, is_wide: bool = False) -> Defines:
-    is_wide = is_wide or bool(rows["UNIT"]) or center_dtype_for(str(rows["ROW"])) == np.float64
+    is_wide = is_wide or center_dtype_for(str(rows["ROW"])) == np.float64
     return {**rows, "REAL": "double" if is_wide else "float"}
 
 
@@ -53,7 +55,8 @@ def measure(
         row = arguments["rows"][first_bad].get()
         raise BadRow(first_bad, as_dense(row.view(BFLOAT16) if element == "bfloat16" else row))
     lowest, highest = lowest.min(axis=0), highest.max(axis=0)
-    if not (is_wide or LEAST_EXTENT < (highest - lowest).max() < MOST_EXTENT):
+    least = LEAST_UNIT_EXTENT if defines["UNIT"] else LEAST_EXTENT
+    if not (is_wide or least < (highest - lowest).max() < MOST_EXTENT):
         return measure(runtime, defines, arguments, True)
     offsets = sums.sum(axis=0) / n
     mean = anchors[0] + offsets

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backends.cuda import libcuda
 from gpukm.backends.cuda.compiler import cache_advice
 from gpukm.backends.cuda.plan import WARP
 from gpukm.backends.cuda.runtime import Runtime
@@ -50,14 +51,10 @@ class Probe(NamedTuple):
     has_gpu: bool = True  # False only if the machine is known to have none
 
 
-def _driver_library() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-
-
 def driver() -> Driver | None:
     """What NVIDIA's driver reports, asked directly because CuPy may be the broken part."""
     try:
-        library = _driver_library()
+        library = libcuda.library()
     except OSError:
         return None
     gpus, version = ctypes.c_int(0), ctypes.c_int(0)

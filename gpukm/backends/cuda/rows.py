@@ -103,7 +103,7 @@ class CudaBackend(Backend):
             torch = sys.modules["torch"]
             with torch.cuda.device(array.device):  # torch keeps a current device of its own
                 bits = arrays.torch_bits(array)
-                torch.cuda.current_stream().synchronize()  # a reshape may have queued a copy
+                self.runtime.follow_every_stream()  # a reshape may have queued a copy
                 array = cupy.from_dlpack(bits.__dlpack__(stream=-1))
         return cupy.ascontiguousarray(array).view(storage_dtype(element))
 
@@ -250,10 +250,12 @@ class CudaRows(Block):
             return self.matrix.mean_distances_on_host(order, sizes)
         return cluster_measures.mean_distances(self.matrix, order, sizes)
 
-    def draw(self, values: Any, fractions: np.ndarray, mix: Any = None) -> tuple[Any, Any]:
+    def draw(self, values: Any, fractions: Any, mix: Any = None) -> tuple[Any, Any]:
         shape = self.length, self.problems
         masses = seeding.Masses(self.runtime, values, self.device_weights, *shape, mix)
         return masses.add_up().draw(fractions)
+
+    draw_strata = draw  # the card works out the fractions
 
     def choose_seeds(
         self,

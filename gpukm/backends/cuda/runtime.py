@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.cuda import records, sources, tuned
+from gpukm.backends.cuda import libcuda, records, sources, tuned
 from gpukm.backends.cuda.compiler import Compiler, Variant
 from gpukm.backends.cuda.launch import Bound, as_graph
 from gpukm.backends.cuda.plan import Limits
@@ -85,13 +85,13 @@ class Runtime:
 
     @contextmanager
     def active(self, takes_device_arrays: bool = True) -> Iterator[None]:
-        """The span of one call: the GPU is current, and its work is done at both ends."""
+        """The span of one call: the GPU is current, and its work is done at the end."""
         if getattr(self._thread, "is_active", False):  # waiting again would stall streamed copies
             yield
             return
         with self.current():
             if takes_device_arrays:  # the caller may be writing them on any stream
-                self.cupy.cuda.runtime.deviceSynchronize()
+                self.follow_every_stream()
             self._thread.is_idle = False
             self._thread.is_active = True
             try:
@@ -110,6 +110,15 @@ class Runtime:
             idle = pool.free_bytes()
             if idle > KEPT_BYTES and idle > KEPT_SHARE * self.cupy.cuda.runtime.memGetInfo()[0]:
                 pool.free_all_blocks()
+
+    def follow_every_stream(self) -> None:
+        """Put the current stream behind all that the GPU has queued, if possible with no wait."""
+        cuda, record = self.cupy.cuda, libcuda.context_recorder()
+        queued = cuda.Event(disable_timing=True)
+        if record and record(cuda.driver.ctxGetCurrent(), queued.ptr) == 0:
+            cuda.get_current_stream().wait_event(queued)
+        else:
+            cuda.runtime.deviceSynchronize()
 
     def wait(self) -> None:
         """Until this thread's queued work is done, unless a download has just shown that."""

@@ -9,6 +9,7 @@ from gpukm.backends.cuda.matrix import DeviceMatrix, on_device
 from gpukm.backends.cuda.runtime import Launch, Runtime, run
 from gpukm.backends.cuda.search import Search
 from gpukm.backends.cuda.sums import prefix_sum
+from gpukm.backends.state import Strata
 
 NO_SEEDS = {"k": 0, "firsts": None, "seeds": None, "counts": None}
 
@@ -35,13 +36,21 @@ class Masses:
         run(self._sum)
         return self
 
-    def draw(self, fractions: np.ndarray) -> tuple[Any, Any]:
-        runtime, count = self._runtime, fractions.shape[1]
+    def draw(self, fractions: np.ndarray | Strata) -> tuple[Any, Any]:
+        runtime = self._runtime
+        if isinstance(fractions, Strata):
+            count, period, fractions = (
+                fractions.count,
+                len(fractions.jitters),
+                fractions.jitters[None],
+            )
+        else:
+            count, period = fractions.shape[1], 0
         drawn = runtime.empty(self._problems * count, np.int64)
         stands_for = runtime.empty(len(drawn))
         runtime.bind(
             "draw_rows", {}, (plan.ceil_div(count, 64), self._problems), 64,
-            **self._inputs, fractions=runtime.upload(fractions), draws=count,
+            **self._inputs, fractions=runtime.upload(fractions), draws=count, period=period,
             fraction_stride=count * (len(fractions) > 1), drawn=drawn, stands_for=stands_for,
         )()  # fmt: skip
         return drawn, stands_for
@@ -114,7 +123,7 @@ class SeedQueue:
         self._masses = Masses(runtime, self._nearest, weights, *shape)
 
     def add_round(
-        self, randoms: np.ndarray, strata: np.ndarray | None, wanted: int, trials: int
+        self, randoms: np.ndarray, strata: Strata | None, wanted: int, trials: int
     ) -> None:
         matrix, (fractions, uniforms) = self._matrix, randoms
         if self._fresh is not None:

@@ -70,6 +70,7 @@ class SparseMatrix(DeviceMatrix):
 
     def _tabulate(self, defines: Defines, problems: int, **arguments: Any) -> None:
         own = {**self.defines, "OUT": defines["OUT"]}
+        arguments["as_reported"] = defines["REPORTED"]
         run(self._summarized("sparse_table", own, arguments["count"] * arguments["k"], arguments))
 
     def sum_spans(self, n: int, k: int, peaks: Any, **arguments: Any) -> Launch:

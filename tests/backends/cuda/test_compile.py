@@ -21,7 +21,7 @@ PARAMETERS = {
     "assign_and_sum.cu": [{"COLUMNS": 3}, {"COLUMNS": 32}],
     "accept_seeds.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
     "neighbors.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
-    "distance_table.cu": [{"OUT": "float32"}, {"OUT": "float64"}],
+    "distance_table.cu": [{"OUT": "float32", "REPORTED": 0}, {"OUT": "float64", "REPORTED": 1}],
     "diffuse_errors.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "paint_pixels.cu": [{"ENTRY": "uint8"}, {"ENTRY": "uint16"}],
     "prefix_sum.cu": [{"VALUE": "double"}, {"VALUE": "index_t"}],
@@ -46,6 +46,7 @@ def variants(file, capability, is_thorough=True):
     rows = [NARROW, WIDE] if "GPUKM_ROWS_CUH" in code else [{}]
     has_vectors = "GPUKM_VECTORS_CUH" in code and "GPUKM_SMALL_ROWS_CUH" not in code
     rows += [NARROW | {"ROW": "float16", "VECTOR": 8}] * has_vectors
+    rows += [NARROW | {"ROW": "float16", "VECTOR": 8, "UNIT": 1}] * (file == "column_moments.cu")
     rows += [NARROW | {"MANHATTAN": 1}] * (capability == 90 and file in MANHATTAN_FILES)
     rows += [SPARSE] * (file in ("take_rows.cu", "cut_sets.cu", "neighbors.cu"))
     return [row | own for row, own in itertools.product(rows, PARAMETERS.get(file, [{}]))]

@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 
 from gpukm import DeviceError, DeviceMemoryError, KMeans
 from gpukm.backends import select
-from gpukm.backends.cuda import probe
+from gpukm.backends.cuda import libcuda, plan, probe
+from tests import reference
 from tests.data import blobs
 
 X = blobs(40, 3)
@@ -38,7 +39,7 @@ def install_driver(monkeypatch):
             cuDeviceGetCount=setting(gpus),
             cuDriverGetVersion=setting(version),
         )
-        monkeypatch.setattr(probe, "_driver_library", lambda: library)
+        monkeypatch.setattr(libcuda, "library", lambda: library)
 
     return install
 
@@ -53,7 +54,7 @@ def assert_unusable(message, is_silent=False):
 
 def test_no_driver(install_cupy, monkeypatch):
     install_cupy(None)
-    monkeypatch.setattr(probe, "_driver_library", lambda: ctypes.CDLL("libabsent.so"))
+    monkeypatch.setattr(libcuda, "library", lambda: ctypes.CDLL("libabsent.so"))
     assert_unusable("No NVIDIA driver", is_silent=True)
 
 
@@ -135,6 +136,28 @@ def test_a_thread_keeps_the_gpu_that_it_was_using(emulate):
     cupy.empty(1)
     assert KMeans(2, device="cuda:1").fit(X).device_ == "cuda:1"
     assert cupy.empty(1).device.id == 0
+
+
+@pytest.mark.parametrize("driver", ["new", "refusing", "old"])
+def test_rows_on_the_card_are_read_after_every_streams_work(emulate, monkeypatch, driver):
+    card, cupy, calls = emulate(), sys.modules["cupy"], Mock()
+    monkeypatch.setattr(plan, "FEW_ROWS", 1000)
+    model, rows = KMeans.from_centers(X[:3]), cupy.asarray(X)
+    model.predict(rows)
+    calls.cuCtxRecordEvent.return_value = 801 if driver == "refusing" else 0
+    recorder = None if driver == "old" else calls.cuCtxRecordEvent
+    monkeypatch.setattr(libcuda, "context_recorder", lambda: recorder)
+    for name in ("streamWaitEvent", "deviceSynchronize", "launchKernel"):
+        calls.attach_mock(Mock(wraps=getattr(card, name)), name)
+        monkeypatch.setattr(card, name, getattr(calls, name))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        assert_array_equal(model.predict(rows).get(), reference.labels(X, X[:3]))
+    ordering = "streamWaitEvent" if driver == "new" else "deviceSynchronize"
+    assert [own[0] for own in calls.mock_calls][-3:] == [ordering, "launchKernel", "launchKernel"]
+    if driver == "new":
+        context, event = recorder.call_args.args
+        assert context == card.ctxGetCurrent() and not calls.deviceSynchronize.called
+        assert calls.streamWaitEvent.call_args.args[:2] == (stream.ptr, event)
 
 
 def test_the_environment_says_what_auto_means(emulate, monkeypatch):

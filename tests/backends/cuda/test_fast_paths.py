@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpukm import KMeans, batched_kmeans
 from gpukm.backends.cuda import lloyd, plan, runtime, sums, training, transfers
 from gpukm.backends.select import choose_backend
+from gpukm.backends.state import Strata
 from gpukm.datasets.placement import placed_rows
 from gpukm.kmeans import groups, relocation
 from gpukm.kmeans.seeding import PlainSeeds
@@ -40,6 +41,21 @@ def test_moments_in_pairs_of_floats_are_as_good_as_float64(cuda, offset, scale):
         found = rows.moments()
     assert_allclose(found.mean, X.mean(axis=0, dtype=float), rtol=1e-15, atol=1e-13 * scale)
     assert_allclose(found.variance, X.astype(float).var(axis=0).mean(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+@pytest.mark.parametrize("spread", [1, 1e-5])
+def test_so_are_those_of_unit_rows(cuda, metric, spread):
+    X = np.float32(np.arange(36) % 5 + spread * blobs(300, 36))
+    X[5::7] *= np.float32(1e-30)
+    X[6::7] *= np.float32(1e30)
+    X[3::7] += 1e3 * (spread == 1)
+    with placed_rows(X, None, "cuda", metric) as rows:
+        found = rows.moments()
+    seen = reference.unit_rows(X, metric)
+    assert_allclose(found.mean, seen.mean(axis=0), rtol=0, atol=1e-13)
+    assert_allclose(found.variance, seen.var(axis=0).mean(), rtol=1e-11)
+    assert_allclose(found.extent, abs(seen - seen.mean(axis=0)).max(), rtol=1e-5)
 
 
 def test_rows_at_an_odd_address(cuda):
@@ -94,7 +110,7 @@ def test_a_sum_that_a_huge_row_has_left_is_flagged(cuda):
 def test_queued_rounds_of_seeding(cuda, trials, count):
     X, rng, found = blobs(400, 2, dtype=float), np.random.default_rng(0), []
     weights, firsts = rng.random(400) * (np.arange(400) % 7 > 0), rng.random((2, 1))
-    rounds = [(rng.random((2, 2, count)), np.linspace(0.01, 0.99, 90)[None]) for _ in range(2)]
+    rounds = [(rng.random((2, 2, count)), Strata(90, rng.random(40))) for _ in range(2)]
     for device in ("cuda", "cpu"):
         with placed_rows(X, None, device) as whole:
             rows = whole.subset(None, weights, 2)

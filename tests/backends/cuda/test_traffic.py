@@ -54,12 +54,12 @@ def test_predict_of_few_rows_uploads_the_centres_once(count, monkeypatch):
     model = KMeans.from_centers(blobs(K, 36))
     first, second = count(model.predict, 36), count(model.predict, 36)
     assert first["uploaded"] == 8 * K * 36
-    assert (second["launches"], second["waits"], second["uploaded"]) == (2, 2, 0)
+    assert (second["launches"], second["waits"], second["uploaded"]) == (2, 1, 0)
 
 
 def test_a_batch_of_small_problems(count):
     counts = count(lambda X: gpukm.batched_kmeans(X.reshape(16, -1, 2), 3, random_state=0), 2)
-    assert (counts["solve_problems"], counts["launches"], counts["waits"]) == (1, 2, 3)
+    assert (counts["solve_problems"], counts["launches"], counts["waits"]) == (1, 2, 2)
 
 
 def test_plain_seeding(count):
