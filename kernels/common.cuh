@@ -9,6 +9,7 @@
 #include "ptx.cuh"
 
 typedef long long index_t;
+typedef unsigned char byte_t;
 typedef unsigned short half_t;  // the bits of a float16
 
 constexpr int WARP = 32;

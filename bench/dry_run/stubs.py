@@ -124,5 +124,5 @@ def pick_donors(given: Any) -> None:
 
 @stub
 def cut_sets(given: Any) -> None:
-    given.results[:, 0] = given.meter.rng.uniform(0, 20 * ROWS_PER_CLUSTER, given.grid[0])
-    given.results[:, 1] = ROWS_PER_CLUSTER
+    given.gains[:] = given.meter.rng.uniform(0, 20 * ROWS_PER_CLUSTER, given.grid[0])
+    given.counts[:] = ROWS_PER_CLUSTER

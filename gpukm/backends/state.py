@@ -170,11 +170,10 @@ class Shortlist(NamedTuple):
     valued_errors: np.ndarray  # the same, with each cluster's times its value
     victims: np.ndarray  # each problem's cheapest centres, in order
     losses: np.ndarray  # theirs
-    is_donor: np.ndarray  # which of each problem's slots hold a donor
-    donors: np.ndarray  # flat, like the next two
+    is_weighed: np.ndarray  # which of each problem's slots for donors the rest cover, in order
+    donors: np.ndarray  # -1 for none, which gains nothing
     donor_errors: np.ndarray
-    splits: np.ndarray  # each donor's index into `prospects.halves`
-    prospects: Prospects | None  # None if there is no donor
+    prospects: Prospects | None  # None if no slot is weighed
 
 
 class SmallFit(NamedTuple):

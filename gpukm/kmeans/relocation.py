@@ -33,6 +33,21 @@ def _lowest(keys: np.ndarray, count: int) -> np.ndarray:
     return np.take_along_axis(found, keys.take(found).argsort(axis=1, stable=True), 1)
 
 
+def _ranked(gains: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """The flat indices of each row's gains of these ranks, highest first. None counts below 0.
+
+    The column takes the place of a gain's last bits, since `sort` is several times as fast as
+    `argsort`.
+    """
+    count = gains.shape[1]
+    firsts, mask = np.arange(0, gains.size, count)[:, None], 2 ** count.bit_length() - 1
+    keys = np.maximum(gains, 0).view(np.int64)
+    keys |= mask
+    keys -= np.arange(count)
+    keys.sort(axis=1)
+    return firsts + (~keys.take(firsts + (count - 1) - ranks) & mask)
+
+
 def stakes(costs: np.ndarray, values: np.ndarray, most: np.ndarray, is_young: Any = None) -> Stakes:
     is_young = np.zeros(costs.shape, bool) if is_young is None else is_young
     return Stakes(costs, values, is_young, most, TUNING.donors_per_move, TUNING.neighbourly)
@@ -66,30 +81,34 @@ def plain_shortlist(trainer: Trainer, stakes: Stakes, rng: np.random.Generator) 
         prospects = trainer.table.weigh_moves(
             trainer.rows, trainer.record, donors, victims, stakes.neighbourly * reaches, rng
         )
-    listed = is_donor, donors, usage.error.take(donors), np.arange(len(donors))
+    listed = is_donor, donors, usage.error.take(donors)
     return Shortlist(*totals, victims, losses.take(victims), *listed, prospects)
 
 
 def plan_moves(found: Shortlist, stakes: Stakes) -> Moves | None:
     """Up to `stakes.most[p]` moves in each problem p that each promise a gain."""
-    is_donor, donors, victims = found.is_donor, found.donors, found.victims
-    if not (len(donors) and (prospects := found.prospects)):
+    is_weighed, donors, victims = found.is_weighed, found.donors, found.victims
+    if not (prospects := found.prospects):
         return None
     most, width = stakes.most, victims.shape[1]
-    unexplained = np.maximum(found.donor_errors - prospects.gains, 0)
-    noise = TUNING.chance_gain * unexplained / np.maximum(prospects.counts, 1)
-    gains = np.full(is_donor.shape, -np.inf)
-    gains[is_donor] = (prospects.gains - noise) * stakes.values.take(donors)
+    noise = np.maximum(found.donor_errors - prospects.gains, 0)
+    noise *= TUNING.chance_gain
+    noise /= np.maximum(prospects.counts, 1)
+    promised = (prospects.gains - noise) * stakes.values.take(donors)
+    if is_full := len(donors) == is_weighed.size:
+        gains = promised.reshape(is_weighed.shape)
+    else:
+        gains = np.full(is_weighed.shape, -np.inf)
+        gains[is_weighed] = promised
     is_victim = (np.arange(width) < most[:, None]) & ~prospects.is_redundant
     # The cheapest victim that is left goes to the best split, and so on.
-    ranks = np.maximum(is_victim.cumsum(axis=1) - 1, 0)
-    best = _lowest(-gains, width)[np.arange(len(most))[:, None], ranks]
+    best = _ranked(gains, np.maximum(is_victim.cumsum(axis=1) - 1, 0))
     profits = np.maximum(gains.take(best) - found.losses, 0) * is_victim
     if not (is_made := profits > 0).any():
         return None
-    made = (is_donor.cumsum() - 1).take(best[is_made])
+    made = best[is_made] if is_full else (is_weighed.cumsum() - 1).take(best[is_made])
     totals = is_made.sum(axis=1), profits.sum(axis=1)
-    return Moves(found.splits[made], donors[made], victims[is_made], *totals, prospects.halves)
+    return Moves(made, donors[made], victims[is_made], *totals, prospects.halves)
 
 
 def make_moves(trainer: Trainer, moves: Moves) -> np.ndarray:

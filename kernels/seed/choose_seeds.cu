@@ -2,38 +2,40 @@
 // more.
 #include "seed/seeds.cuh"
 
-// Each target's D^2. With no `sample`, that is all `sample_size` rows of a problem. A thread owns a
-// target; blockIdx.y is the problem.
+// Each target's D^2 and, if `targets` is given, its row. With no `sample`, that is all
+// `sample_size` rows of a problem. A thread owns a target; blockIdx.y is the problem.
 extern "C" __global__ void __launch_bounds__(256, 4)
     gather_targets(const index_t* __restrict__ proposals, int count,
                    const index_t* __restrict__ sample, int sample_size,
-                   const double* __restrict__ row_distances, double* __restrict__ nearest) {
+                   const double* __restrict__ row_distances, double* __restrict__ nearest,
+                   index_t* __restrict__ targets) {
     const index_t target = global_thread(), problem = blockIdx.y;
     if (target >= count + sample_size) return;
     index_t row = problem * sample_size + target - count;
     if (target < count) row = proposals[problem * count + target];
     else if (sample != nullptr) row = sample[row];
     nearest[problem * (count + sample_size) + target] = row_distances[row];
+    if (targets != nullptr) targets[problem * (count + sample_size) + target] = row;
 }
 
-// Lists the targets that each proposal is closer to than any seed is. A warp owns a proposal;
-// blockIdx.y is the problem.
+// Lists the targets that each proposal is closer to than any seed is. The table may have lower
+// bounds, times `scale`, for measure_closer.cu. A warp owns a proposal; blockIdx.y is the problem.
 extern "C" __global__ void __launch_bounds__(128, 8)
-    list_closer(const out_t* __restrict__ table, int count, int targets,
-                const double* __restrict__ nearest, int* __restrict__ closer,
+    list_closer(const out_t* __restrict__ table, index_t stride, double scale, int count,
+                int targets, const double* __restrict__ nearest, int* __restrict__ closer,
                 int* __restrict__ lengths) {
     const int lane = threadIdx.x % WARP;
     if (global_thread() / WARP >= count) return;
     const index_t own = static_cast<index_t>(blockIdx.y) * count + global_thread() / WARP;
     nearest += static_cast<index_t>(blockIdx.y) * targets;
     int length = 0;
-#pragma unroll 8
+#pragma unroll 4
     for (int first = 0; first < targets; first += WARP) {
         const int target = lesser(first + lane, targets - 1);
-        const bool is_closer = table[own * targets + target] < nearest[target];
+        const bool is_closer = table[own * stride + target] < nearest[target] * scale;
         const unsigned bits = __ballot_sync(ALL_LANES, is_closer && first + lane < targets);
         if (bits >> lane & 1)
-            closer[own * targets + length + __popc(bits & ((1u << lane) - 1))] = target;
+            closer[own * stride + length + __popc(bits & ((1u << lane) - 1))] = target;
         length += __popc(bits);
     }
     if (lane == 0) lengths[own] = length;
@@ -58,7 +60,7 @@ __device__ __forceinline__ double weight_in(const index_t* sample, const double*
 // A block owns a problem. Its warps weigh a seed's trials side by side. `scratch` has room for two
 // values a proposal.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    choose_seeds(const out_t* __restrict__ table, const int* __restrict__ closer,
+    choose_seeds(const out_t* __restrict__ table, index_t stride, const int* __restrict__ closer,
                  const int* __restrict__ lengths, const index_t* __restrict__ proposals, int count,
                  const index_t* __restrict__ sample, const double* __restrict__ sample_weights,
                  int sample_size, const double* __restrict__ row_distances,
@@ -86,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
     // What a proposal would save. The whole warp must call.
     const auto gain_of = [&](int proposal) {
-        const index_t start = (first + proposal) * targets;
+        const index_t start = (first + proposal) * stride;
         double gain = lane == 0 ? lacking[proposal] * nearest[proposal] : 0.0;
 #pragma unroll 4
         for (int i = lane; i < lengths[first + proposal]; i += WARP) {
@@ -124,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if (accepted < trials) continue;
 
         best = block_lowest(-best_gain, best, keys, indices);
-        const index_t start = (first + best) * targets;
+        const index_t start = (first + best) * stride;
         for (int i = threadIdx.x; i < lengths[first + best]; i += THREADS) {
             const int target = closer[start + i];
             nearest[target] = lesser<double>(nearest[target], table[start + target]);

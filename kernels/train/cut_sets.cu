@@ -2,6 +2,7 @@
 #include "vectors.cuh"
 
 constexpr int THREADS = 128;  // also the rows in a set; those with weight 0 are unused
+static_assert(THREADS < 256, "a count of rows fits a byte");
 
 // The best cut across a set's longest axis, which the power method finds from `guess`.
 // A block owns a set, and `lanes` lanes own a row to measure.
@@ -9,7 +10,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
     cut_sets(const row_t* __restrict__ rows, const double* __restrict__ affine, int d,
              const index_t* __restrict__ members, const double* __restrict__ weights,
              const double* __restrict__ guess, int steps, int lanes, double* halves,
-             double* __restrict__ results) {
+             double* __restrict__ gains, byte_t* __restrict__ counts) {
     __shared__ double shares[THREADS], pulls[THREADS], positions[THREADS], scratch[THREADS / WARP];
     __shared__ double parts[THREADS * VECTOR];
     __shared__ index_t member_rows[THREADS];
@@ -22,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
     const double weight = weights[static_cast<index_t>(blockIdx.x) * THREADS + own];
     const double total = block_sum(weight, scratch);
     if (!(total > 0.0)) {
-        if (own < 2) results[2 * blockIdx.x + own] = 0.0;
+        if (own == 0) gains[blockIdx.x] = counts[blockIdx.x] = 0;
         return;
     }
     const double share = shares[own] = weight / fmax(total, 1e-300);
@@ -41,8 +42,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
         const double gain = own < used && below * above > 0.0 ? pull * pull / (below * above) : 0.0;
         const int best = block_lowest(-gain, own, scratch, indices);
         if (own == best) {
-            results[2 * blockIdx.x] = gain * total;
-            results[2 * blockIdx.x + 1] = used;
+            gains[blockIdx.x] = gain * total;
+            counts[blockIdx.x] = used;
         }
         return own < used && position <= positions[best];
     };

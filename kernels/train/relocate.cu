@@ -7,21 +7,22 @@ constexpr int THREADS = 128;
 // A cluster's sums over the record.
 enum { ERROR, UTILITY, WEIGHT, ENTRIES, USAGES };
 
-// Each cluster's loss, and its error times its value. `stakes` has all the costs, then the values,
-// then whether each is young. A block owns a problem, and adds up its errors, plain and valued.
+// Each cluster's loss, and its error times its value. A block owns a problem, and adds up its
+// errors, plain and valued.
 extern "C" __global__ void __launch_bounds__(512, 1)
-    price_clusters(const double* __restrict__ usage, const double* __restrict__ stakes, int k,
+    price_clusters(const double* __restrict__ usage, const double* __restrict__ costs,
+                   const double* __restrict__ values, const byte_t* __restrict__ is_young, int k,
                    double* __restrict__ losses, double* __restrict__ valued,
                    double* __restrict__ totals) {
     __shared__ double scratch[WARP];
-    const index_t first = static_cast<index_t>(blockIdx.x) * k, clusters = gridDim.x * index_t(k);
+    const index_t first = static_cast<index_t>(blockIdx.x) * k;
     double error = 0.0, valued_error = 0.0;
 #pragma unroll 1
     for (index_t cluster = first + threadIdx.x; cluster < first + k; cluster += blockDim.x) {
-        const double *own = usage + USAGES * cluster, cost = stakes[cluster];
-        const bool is_spared = own[WEIGHT] == 0.0 && stakes[2 * clusters + cluster] != 0.0;
+        const double *own = usage + USAGES * cluster, cost = costs[cluster];
+        const bool is_spared = own[WEIGHT] == 0.0 && is_young[cluster];
         losses[cluster] = is_spared || isinf(cost) ? infinity() : fabs(own[UTILITY] * cost);
-        valued_error += valued[cluster] = fabs(own[ERROR] * stakes[clusters + cluster]);
+        valued_error += valued[cluster] = fabs(own[ERROR] * values[cluster]);
         error += own[ERROR];
     }
     error = block_sum(error, scratch);
@@ -65,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
 // owns a cluster.
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
     pick_victims(const double* __restrict__ losses, const double* __restrict__ usage,
-                 index_t clusters, int k, int width, const double* __restrict__ most,
+                 index_t clusters, int k, int width, const index_t* __restrict__ most,
                  double neighbourly, double* __restrict__ valued, index_t* __restrict__ victims,
                  double* __restrict__ victim_losses, double* __restrict__ reaches) {
     const index_t cluster = global_thread() / WARP, problem = cluster / k;
@@ -84,7 +85,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
 // every loss, become -1. A warp owns a cluster.
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
     pick_donors(const double* __restrict__ valued, const double* __restrict__ usage,
-                index_t clusters, int k, int width, int count, const double* __restrict__ most,
+                index_t clusters, int k, int width, int count, const index_t* __restrict__ most,
                 int per_move, const double* __restrict__ victim_losses,
                 index_t* __restrict__ donors, double* __restrict__ donor_errors) {
     const index_t cluster = global_thread() / WARP, problem = cluster / k;
@@ -147,7 +148,7 @@ extern "C" __global__ void __launch_bounds__(128, 6)
 // fourth earlier one; blockIdx.y is the problem.
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
     find_redundant(const double* __restrict__ centers, int d, const index_t* __restrict__ victims,
-                   const double* __restrict__ reaches, double* __restrict__ is_redundant) {
+                   const double* __restrict__ reaches, byte_t* __restrict__ is_redundant) {
     __shared__ int scratch[THREADS / WARP];
     const index_t first = static_cast<index_t>(blockIdx.y) * gridDim.x, own = first + blockIdx.x;
     const double* center = centers + victims[own] * d;

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukm.backends import protocol
 from gpukm.backends.protocol import PROBES, Block
-from gpukm.backends.state import HAS_EMPTY, RUNNING, Controls, Groups
+from gpukm.backends.state import HAS_EMPTY, RUNNING, Controls, Groups, Strata
 from gpukm.datasets.placement import placed_rows
 from gpukm.kmeans.lloyd import Lloyd, PlainSteps, PlainSums
 from gpukm.kmeans.training import Trainer, one_batch, partition, start_from
@@ -52,6 +52,11 @@ def test_labels_sums_and_draws(device, d, problems, metric):
         sums, errors = to_host(rows.sums(labels, len(centers))), rows.residuals(centers, labels)
         drawn, stands_for = map(to_host, rows.draw(errors, fractions, np.ones((problems, 2))))
         assert_array_equal(to_host(labels), table.argmin(axis=1))
+        strata = errors, Strata(70, fractions[0, :30]), np.ones((problems, 2))
+        for fast, plain in zip(
+            rows.draw_strata(*strata), Block.draw_strata(rows, *strata), strict=True
+        ):
+            assert_array_equal(to_host(fast), to_host(plain))
     membership = (table.argmin(axis=1) == np.arange(len(centers))[:, None]) * weights
     assert_allclose(sums, membership @ np.column_stack([seen, np.ones(len(X))]), atol=1e-11)
     assert_allclose(totals[:, 0], membership @ table.min(axis=1), atol=1e-11)

@@ -8,7 +8,7 @@ import numpy as np
 from gpukm.backends.arrays import center_dtype_for, element_of
 from gpukm.backends.cuda import moments, plan
 from gpukm.backends.cuda.plan import DIRECT_CENTERS, DIRECT_ROWS, ceil_div
-from gpukm.backends.cuda.runtime import Launch, Runtime
+from gpukm.backends.cuda.runtime import Launch, Runtime, run
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.metric import EUCLIDEAN, Metric
 from gpukm.backends.state import Moments
@@ -34,6 +34,7 @@ class DeviceMatrix:
             self.defines["MANHATTAN"] = 1
         self.packed: Any = None  # the fp16 copy, once tensor.py has made and kept one
         self.packed_int8: Any = None
+        self.origins: Any = None  # what such copies are centred on
         if metric.is_unit:
             self.affine = runtime.empty((self.n, 2))
             runtime.spread_over(
@@ -84,35 +85,45 @@ class DeviceMatrix:
             fits = fits and (centers.dtype == np.float32 or (centers.astype("f4") == centers).all())
         return {**self.defines, "REAL": "float" if fits else "double"}
 
-    def take(self, listed: Any = None, dtype: Any = np.float64) -> Any:
-        """The listed rows, or all, as the metric sees them."""
+    def taking(self, listed: Any = None, dtype: Any = np.float64) -> tuple[Any, Launch]:
+        """The listed rows, or all, as the metric sees them; and the launch that copies them."""
         taken = self.runtime.empty((self.n if listed is None else len(listed), self.d), dtype)
         narrow, wide = (taken, None) if taken.dtype == np.float32 else (None, taken)
-        self.runtime.spread_over(
+        return taken, self.runtime.spread_over(
             "take_rows", self.defines, taken.size // self.vector, 256,
             **self.arguments, listed=listed, count=len(taken), narrow=narrow, wide=wide,
-        )()  # fmt: skip
+        )  # fmt: skip
+
+    def take(self, listed: Any = None, dtype: Any = np.float64) -> Any:
+        taken, launch = self.taking(listed, dtype)
+        launch()
         return taken
 
-    def measure(self, centers: Any, labels: Any, earlier: Any = None) -> Any:
-        """Each row's distance to its centre. `earlier` ones are lowered in place.
+    def measuring(
+        self, centers: Any, labels: Any, distances: Any, keeps_lower: bool = False
+    ) -> list[Launch]:
+        """Launches for each row's distance to its centre.
 
         With no `labels`, the rows are a stack with one centre a problem.
         """
-        distances = self.runtime.empty(self.n) if earlier is None else earlier
-        self._measure(
-            **self.arguments, n=self.n, centers=centers, labels=labels,
-            keep_lower=earlier is not None, distances=distances,
+        return self._measuring(
+            **self.arguments, n=self.n, centers=centers, labels=labels, keep_lower=keeps_lower,
+            distances=distances,
         )  # fmt: skip
+
+    def measure(self, centers: Any, labels: Any, earlier: Any = None) -> Any:
+        """`earlier` distances are lowered in place."""
+        distances = self.runtime.empty(self.n) if earlier is None else earlier
+        run(self.measuring(centers, labels, distances, earlier is not None))
         return distances
 
-    def _measure(self, **arguments: Any) -> None:
-        self.runtime.spread_over(
+    def _measuring(self, **arguments: Any) -> list[Launch]:
+        return [self.runtime.spread_over(
             "residuals", self.defines, self.n * self.lanes, 256,
             lanes=self.lanes, length=max(self.n // len(arguments["centers"]), 1), **arguments,
-        )()  # fmt: skip
+        )]  # fmt: skip
 
-    def tabulate(
+    def tabulating(
         self,
         centers: Any,
         direct: Defines,
@@ -121,33 +132,28 @@ class DeviceMatrix:
         by_center: bool,
         first: int = 0,
         as_reported: bool = False,
-    ) -> None:
-        """Fill `table` for the `listed` rows or all. It is squared, unless `as_reported`.
+    ) -> list[Launch]:
+        """Launches that fill `table` for the `listed` rows or all, squared unless `as_reported`.
 
         By centre, its shape is (problems, centres, columns), and the rows start at column `first`.
         """
         problems = len(table) if by_center else 1
         k, count = len(centers) // problems, (self.n if listed is None else len(listed)) // problems
         row_stride, center_stride = (1, table.shape[2]) if by_center else (k, 1)
-        self._tabulate(
-            {**direct, "OUT": table.dtype.name, "REPORTED": int(as_reported)},
+        return self._tabulating(
+            {**direct, "OUT": element_of(table), "REPORTED": int(as_reported)},
             **self.arguments, listed=listed, count=count, centers=centers, k=k,
             row_stride=row_stride, center_stride=center_stride, problems=problems,
             table=table.reshape(-1)[first:],
         )  # fmt: skip
 
-    def _tabulate(self, defines: Defines, problems: int, **arguments: Any) -> None:
-        blocks = ceil_div(arguments["count"], DIRECT_ROWS) * ceil_div(
-            arguments["k"], DIRECT_CENTERS
-        )
-        self.runtime.bind(
-            "distance_table",
-            defines,
-            (blocks, problems),
-            256,
-            problem_stride=arguments["k"] * arguments["center_stride"],
-            **arguments,
-        )()
+    def _tabulating(self, defines: Defines, problems: int, **arguments: Any) -> list[Launch]:
+        count, k = arguments["count"], arguments["k"]
+        blocks = ceil_div(count, DIRECT_ROWS) * ceil_div(k, DIRECT_CENTERS)
+        return [self.runtime.bind(
+            "distance_table", defines, (blocks, problems), 256,
+            problem_stride=k * arguments["center_stride"], **arguments,
+        )]  # fmt: skip
 
     def sum_spans(self, n: int, k: int, peaks: Any, **arguments: Any) -> Launch:
         """Over up to `n` entries. Changes are mostly few, so they get only a cardful of threads."""

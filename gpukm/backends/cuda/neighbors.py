@@ -8,6 +8,7 @@ import numpy as np
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.check import tensor_filter
 from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.runtime import run
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.cuda.tensor import Packed, TensorFilter
 from gpukm.backends.ranges import GroupReaches, PairTiles, Reaches
@@ -38,7 +39,7 @@ def _tables(matrix: DeviceMatrix, centers: Any, direct: Defines) -> Iterator[Tab
             common["row_error_bounds"] = _score(tensor, packed, first, count, table)
         else:
             listed = runtime.upload(np.arange(first, first + count))
-            matrix.tabulate(centers, direct, table, listed, by_center=False)
+            run(matrix.tabulating(centers, direct, table, listed, by_center=False))
         yield defines, {**common, "first": first, "count": count}
 
 
@@ -49,15 +50,7 @@ def _score(tensor: TensorFilter, centers: Packed, first: int, count: int, table:
         tensor.pack_rows(rows, count, first)()
     else:
         rows = Packed(*(part[first:] for part in tensor.matrix.packed))
-    # Few rows would leave the card idle, so the centres are shared out as well.
-    padded_k, blocks = len(centers.biases), plan.ceil_div(count, tensor.tiles.threads)
-    ranges = plan.ceil_div(4 * tensor.runtime.limits.processors, blocks)
-    range_k = plan.round_up(plan.ceil_div(padded_k, ranges), plan.TILE_CENTERS)
-    tensor.bind(
-        "tensor_table", count, plan.ceil_div(padded_k, range_k),
-        rows=rows.values, row_biases=rows.biases, count=count, centers=centers.values,
-        center_biases=centers.biases, padded_k=padded_k, range_k=range_k, table=table,
-    )()  # fmt: skip
+    tensor.tabulating(rows, count, centers, table)()
     return rows.error_bounds
 
 

@@ -32,6 +32,7 @@ SCORES_BYTES = 3 * BUCKETS * 4  # of a row's results in a filter
 MERGE_BYTES = 2**27  # of those at a time, when blocks share out the centres
 LEAST_RANGE_TILES = 2  # a block's start and end cost about as much as a tile
 MOST_RANGES = 32
+SPAN_THREADS = 2**16  # two blocks on each processor of a large card
 # From this many multiply-adds a pass, a spot check costs a few percent at most.
 AUDITED_WORK = 2**38
 ROWS_PER_AUDIT = 2**15
@@ -200,9 +201,14 @@ def sort_chunk_rows(n: int, k: int) -> int:
     return round_up(max(256, k // 2, ceil_div(n, 4096)), WARP)
 
 
-def span_rows(n: int, d: int, width: int) -> int:
-    """Rows per partial sum. Sparse rows get long spans, since each partial is dense."""
-    return 128 if width == d else max(128, min(n, 2 * d // width))
+def span_rows(n: int, d: int, width: int, vector: int) -> int:
+    """Rows per partial sum. Sparse rows get long spans, since each partial is dense.
+
+    A thread takes one vector of a span, so few or narrow rows get short spans, to fill a card.
+    """
+    if width < d:
+        return max(128, min(n, 2 * d // width))
+    return min(max(n * (d // vector) // SPAN_THREADS, 16), 128)
 
 
 def vector_columns(d: int, itemsize: int) -> int:

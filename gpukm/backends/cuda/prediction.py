@@ -8,7 +8,7 @@ import numpy as np
 from gpukm.backends.arrays import center_dtype_for
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import DeviceMatrix
-from gpukm.backends.cuda.runtime import Runtime
+from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import LARGEST_VALUE
 
@@ -45,7 +45,7 @@ def nearest_few(matrix: DeviceMatrix, centers: Any, dtype: np.dtype) -> Any:
     is_narrow = matrix.affine is None and center_dtype_for(matrix.element) == dtype == np.float32
     direct = {**matrix.defines, "REAL": "float" if is_narrow else "double"}
     table, labels = runtime.empty((n, k), f"f{plan.real_bytes(direct)}"), runtime.empty(n, "i4")
-    matrix.tabulate(centers, direct, table, None, by_center=False, as_reported=False)
+    run(matrix.tabulating(centers, direct, table, None, by_center=False))
     runtime.bind(
         "pick_nearest", direct, n, 256, **matrix.arguments, centers=centers, k=k, table=table,
         largest_value=LARGEST_VALUE, labels=labels,

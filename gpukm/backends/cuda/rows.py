@@ -16,6 +16,7 @@ from gpukm.backends.cuda import (
     seeding,
     small_problems,
 )
+from gpukm.backends.cuda.draws import Masses
 from gpukm.backends.cuda.lloyd import LloydQueue
 from gpukm.backends.cuda.matrix import DeviceMatrix, on_device, plain_matrix, ramp_labels, wide_copy
 from gpukm.backends.cuda.pixels import CudaPixels
@@ -29,7 +30,7 @@ from gpukm.backends.cuda.transfers import Fill
 from gpukm.backends.metric import Metric
 from gpukm.backends.protocol import Backend, Block, Rows
 from gpukm.backends.ranges import PairTiles, Reaches
-from gpukm.backends.state import Controls, FittedStack, Moments, SmallFit, Start
+from gpukm.backends.state import Controls, FittedStack, Moments, SmallFit, Start, Strata
 
 
 class CudaBackend(Backend):
@@ -119,8 +120,7 @@ class CudaBackend(Backend):
     def from_host(self, array: np.ndarray, into: Any = None) -> Any:
         runtime = self.runtime
         if into is not None:
-            into.set(np.ascontiguousarray(array, into.dtype))
-            return into
+            return runtime.write(into, array)
         is_fill = array.size > 1 and not any(array.strides)
         if is_fill and array.flat[0] == 0:
             return runtime.zeros(array.shape, array.dtype)
@@ -225,7 +225,7 @@ class CudaRows(Block):
             direct["REAL"] = "double"
         table = self.runtime.empty((self.n, len(centers)), dtype)
         centers = self.runtime.upload(centers, np.float64)
-        self.matrix.tabulate(centers, direct, table, None, by_center=False, as_reported=True)
+        run(self.matrix.tabulating(centers, direct, table, None, by_center=False, as_reported=True))
         return table
 
     def top_k(
@@ -252,10 +252,10 @@ class CudaRows(Block):
 
     def draw(self, values: Any, fractions: Any, mix: Any = None) -> tuple[Any, Any]:
         shape = self.length, self.problems
-        masses = seeding.Masses(self.runtime, values, self.device_weights, *shape, mix)
-        return masses.add_up().draw(fractions)
+        return Masses(self.runtime, values, self.device_weights, *shape, mix).draw(fractions)
 
-    draw_strata = draw  # the card works out the fractions
+    def draw_strata(self, values: Any, strata: Strata, mix: Any = None) -> tuple[Any, Any]:
+        return self.draw(values, strata, mix)  # the card works out the fractions
 
     def choose_seeds(
         self,
@@ -266,9 +266,12 @@ class CudaRows(Block):
         trials: int,
         sample: Any,
     ) -> np.ndarray:
-        return seeding.choose(
+        uniforms = self.runtime.upload(uniforms)
+        choice = seeding.Choice(
             self.matrix, self.device_weights, nearest, proposals, uniforms, wanted, trials, sample
-        ).get()
+        )
+        run(choice.launches)
+        return choice.fresh.get()
 
     def expect_training(self, has_groups: bool) -> None:
         ahead.for_training(self.matrix, has_groups)

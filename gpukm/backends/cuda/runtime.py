@@ -196,7 +196,13 @@ class Runtime:
         if array.nbytes >= THREADED_BYTES:
             self._upload_in_pieces(host, array)
         elif array.size:
-            array.set(np.ascontiguousarray(host, array.dtype))
+            self.write(array, host)
+        return array
+
+    def write(self, array: Any, host: np.ndarray) -> Any:
+        """`array`, once a copy into it is queued."""
+        self._thread.is_idle = False
+        array.set(np.ascontiguousarray(host, array.dtype))
         return array
 
     def _upload_in_pieces(self, host: np.ndarray, array: Any) -> None:

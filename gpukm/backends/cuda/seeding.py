@@ -1,112 +1,162 @@
-"""Launches for weighted draws, and for rounds of seeding."""
+"""Launches for rounds of seeding."""
 
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukm.backends.cuda import plan
-from gpukm.backends.cuda.matrix import DeviceMatrix, on_device
-from gpukm.backends.cuda.runtime import Launch, Runtime, run
+from gpukm.backends.cuda.check import tensor_filter
+from gpukm.backends.cuda.draws import Masses
+from gpukm.backends.cuda.matrix import DeviceMatrix
+from gpukm.backends.cuda.runtime import Launch, run
 from gpukm.backends.cuda.search import Search
-from gpukm.backends.cuda.sums import prefix_sum
+from gpukm.backends.cuda.tensor import TensorFilter
 from gpukm.backends.state import Strata
 
 NO_SEEDS = {"k": 0, "firsts": None, "seeds": None, "counts": None}
+# A proposal is closer than any seed to about one target in as many as there are seeds. From this
+# many, it pays to find those on tensor cores and measure only them.
+FILTERED_SEEDS = 64
 
 
-class Masses:
-    """What `Block.draw` draws by. `add_up` must come first, and again whenever `values` change."""
+class Choice:
+    """`launches` do `Block.choose_seeds` into `fresh`. seeds.cuh says what `kept` is for.
+
+    With a `tensor` filter, there must be one problem and several trials.
+    """
 
     def __init__(
-        self, runtime: Runtime, values: Any, weights: Any, n: int, problems: int, mix: Any = None
+        self,
+        matrix: DeviceMatrix,
+        weights: Any,
+        nearest: Any,
+        proposals: Any,
+        uniforms: Any,
+        wanted: int,
+        trials: int,
+        sample: tuple[Any, Any] | None,
+        kept: dict[str, Any] = NO_SEEDS,
+        tensor: TensorFilter | None = None,
     ) -> None:
-        self._runtime, self._problems = runtime, problems
-        totals = runtime.empty((problems, plan.ceil_div(n, plan.CHUNK_ROWS)))
-        masses = {"values": values, "weights": weights, "n": n}
-        masses["mix"] = on_device(runtime, mix, float)
-        prefix, scan = prefix_sum(runtime, totals)
-        grid = plan.ceil_div(totals.shape[1] * plan.WARP, 256), problems
-        self._sum: list[Launch] = [
-            runtime.bind("sum_chunks", {}, grid, 256, **masses, chunk_totals=totals),
-            scan,
-        ]
-        self._inputs = masses | {"prefix": prefix}
+        self._matrix, self._direct, runtime = matrix, matrix.direct_defines(None), matrix.runtime
+        self._problems, self._count = problems, count = uniforms.shape
+        self._dtype = np.dtype("f4" if tensor else f"f{plan.real_bytes(self._direct)}")
+        self._defines = {"OUT": f"float{8 * self._dtype.itemsize}"}
+        self.fresh = runtime.empty((problems, wanted), np.int64)
+        self.launches: list[Launch] = []
+        own = {"proposals": proposals, "count": count}
+        limits = {"row_distances": nearest, "row_weights": weights, "uniforms": uniforms}
+        results = {"wanted": wanted, "fresh": self.fresh, **kept}
 
-    def add_up(self) -> "Masses":
-        run(self._sum)
-        return self
-
-    def draw(self, fractions: np.ndarray | Strata) -> tuple[Any, Any]:
-        runtime = self._runtime
-        if isinstance(fractions, Strata):
-            count, period, fractions = (
-                fractions.count,
-                len(fractions.jitters),
-                fractions.jitters[None],
+        if trials == 1:
+            words, table = plan.ceil_div(count, plan.WARP), self._table(proposals, None, 0)
+            own["conflicts"] = runtime.empty((problems, words, count), np.int32)
+            self._add("mark_conflicts", count * plan.WARP, 256, table=table, **own, **limits)
+            self.launches.append(
+                runtime.bind(
+                    "accept_seeds", self._defines, problems, 512, 4 * words, **own, **results
+                )
             )
-        else:
-            count, period = fractions.shape[1], 0
-        drawn = runtime.empty(self._problems * count, np.int64)
-        stands_for = runtime.empty(len(drawn))
-        runtime.bind(
-            "draw_rows", {}, (plan.ceil_div(count, 64), self._problems), 64,
-            **self._inputs, fractions=runtime.upload(fractions), draws=count, period=period,
-            fraction_stride=count * (len(fractions) > 1), drawn=drawn, stands_for=stands_for,
-        )()  # fmt: skip
-        return drawn, stands_for
+            return
+        judges, judge_weights = sample or (None, weights)
+        size = (len(sample[0]) if sample else matrix.n) // problems
+        targets = runtime.empty(count + size, np.int64) if tensor else None
+        own |= {"sample": judges, "sample_size": size}
+        own["nearest"] = runtime.empty((problems, count + size))
+        self._add(
+            "gather_targets", count + size, 256, **own, row_distances=nearest, targets=targets
+        )
+        table = self._bounds(tensor, targets) if tensor else self._table(proposals, judges, size)
+        lists = {
+            "table": table,
+            "stride": table.shape[-1],
+            "closer": runtime.empty(table.shape, np.int32),
+            "lengths": runtime.empty((problems, count), np.int32),
+        }
+        self._add(
+            "list_closer", count * plan.WARP, 128, **lists, count=count, targets=count + size,
+            nearest=own["nearest"], scale=tensor.scale**2 if tensor else 1,
+        )  # fmt: skip
+        if tensor:
+            self.launches.append(runtime.bind(
+                "measure_closer", self._direct, count, 256,
+                **matrix.arguments, targets=targets, **lists,
+            ))  # fmt: skip
+        self.launches.append(runtime.bind(
+            "choose_seeds", self._defines, problems, 512, **lists, **own, **limits, **results,
+            sample_weights=judge_weights, trials=trials,
+            scratch=runtime.empty((problems, 2 * count)),
+        ))  # fmt: skip
+
+    def _add(self, kernel: str, threads: int, block: int, **arguments: Any) -> None:
+        grid, bind = (plan.ceil_div(threads, block), self._problems), self._matrix.runtime.bind
+        self.launches.append(bind(kernel, self._defines, grid, block, **arguments))
+
+    def _table(self, proposals: Any, judges: Any, size: int) -> Any:
+        """Of direct distances from each proposal to the proposals, and then to `size` judges."""
+        matrix, count = self._matrix, self._count
+        table = matrix.runtime.empty((self._problems, count, count + size), self._dtype)
+        centers, take = matrix.taking(proposals)
+        tabulating = partial(matrix.tabulating, centers, self._direct, table, by_center=True)
+        self.launches += [take, *tabulating(proposals)]
+        if size:
+            self.launches += tabulating(judges, first=count)
+        return table
+
+    def _bounds(self, tensor: TensorFilter, targets: Any) -> Any:
+        """As `_table`, but of lower bounds, in the filter's scale."""
+        count, padded = self._count, plan.round_up(len(targets), plan.TILE_CENTERS)
+        rows, centers = tensor.buffers(count), tensor.buffers(padded)
+        table = tensor.runtime.empty((count, padded), np.float32)
+        self.launches += [
+            tensor.pack_rows(rows, count, listed=targets),
+            tensor.pack_rows(
+                centers, len(targets), listed=targets, padded_count=padded, multiple=-2
+            ),
+            tensor.tabulating(rows, count, centers, table),
+        ]
+        return table
 
 
-def choose(
-    matrix: DeviceMatrix,
-    weights: Any,
-    nearest: Any,
-    proposals: Any,
-    uniforms: np.ndarray,
-    wanted: int,
-    trials: int,
-    sample: tuple[Any, Any] | None,
-    kept: dict[str, Any] = NO_SEEDS,
-) -> Any:
-    """`Block.choose_seeds`, left on the device. seeds.cuh says what `kept` is for."""
-    runtime, (problems, count), direct = matrix.runtime, uniforms.shape, matrix.direct_defines(None)
-    empty, dtype = runtime.empty, np.dtype(f"f{plan.real_bytes(direct)}")
-    judges, judge_weights = sample or (None, weights)
-    size = (len(sample[0]) if sample else matrix.n) // problems * (trials > 1)
-    table, centers = empty((problems, count, count + size), dtype), matrix.take(proposals)
-    matrix.tabulate(centers, direct, table, proposals, by_center=True)
-    fresh, defines = empty((problems, wanted), np.int64), {"OUT": dtype.name}
-    own = {"proposals": proposals, "count": count}
-    limits = {"row_distances": nearest, "row_weights": weights}
-    limits["uniforms"] = runtime.upload(uniforms)
-    results = {"wanted": wanted, "fresh": fresh, **kept}
+class _Shape(NamedTuple):
+    proposals: int  # for each problem
+    judges: int  # in the sample, or 0 for none
+    jitters: int
+    wanted: int
+    trials: int
+    is_filtered: bool
 
-    def launch(kernel: str, threads: int, block: int, **arguments: Any) -> None:
-        grid = plan.ceil_div(threads, block), problems
-        runtime.bind(kernel, defines, grid, block, **arguments)()
 
-    if trials == 1:
-        words = plan.ceil_div(count, plan.WARP)
-        own["conflicts"] = empty((problems, words, count), np.int32)
-        launch("mark_conflicts", count * plan.WARP, 256, table=table, **own, **limits)
-        runtime.bind("accept_seeds", defines, problems, 512, 4 * words, **own, **results)()
-        return fresh
-    matrix.tabulate(centers, direct, table, judges, by_center=True, first=count)
-    own |= {"sample": judges, "sample_size": size, "nearest": empty((problems, count + size))}
-    lists = {
-        "table": table,
-        "closer": empty(table.shape, np.int32),
-        "lengths": empty((problems, count), np.int32),
-    }
-    launch("gather_targets", count + size, 256, **own, row_distances=nearest)
-    launch(
-        "list_closer", count * plan.WARP, 128,
-        **lists, count=count, targets=count + size, nearest=own["nearest"],
-    )  # fmt: skip
-    runtime.bind(
-        "choose_seeds", defines, problems, 512, **lists, **own, **limits, **results,
-        sample_weights=judge_weights, trials=trials, scratch=empty((problems, 2 * count)),
-    )()  # fmt: skip
-    return fresh
+class _Round:
+    """The launches and arrays of a round, which later ones of the same shape use again."""
+
+    def __init__(self, queue: "SeedQueue", shape: _Shape) -> None:
+        matrix, masses, problems = queue.matrix, queue.masses, queue.problems
+        self.shape, self._matrix, self._nearest = shape, matrix, queue.nearest
+        self.randoms = matrix.runtime.empty((2, problems, shape.proposals))
+        (proposals, _), draw = masses.drawing(self.randoms[0])
+        self.choosing, sample = [*masses.adding_up, draw], None
+        if shape.judges:
+            self.jitters = matrix.runtime.empty((1, shape.jitters))
+            sample, draw = masses.drawing(self.jitters, shape.judges)
+            self.choosing.append(draw)
+        choice = Choice(
+            matrix, queue.weights, queue.nearest, proposals, self.randoms[1], shape.wanted,
+            shape.trials, sample, queue.kept, tensor_filter(matrix) if shape.is_filtered else None,
+        )  # fmt: skip
+        self._fresh = choice.fresh
+        self.choosing += choice.launches
+
+    @cached_property
+    def lowering(self) -> list[Launch]:
+        """Brings each row's D² up to date with the round's seeds."""
+        matrix, fresh = self._matrix, self._fresh
+        centers, take = matrix.taking(fresh.reshape(-1))
+        search = Search(matrix, centers, matrix.direct_defines(None), len(fresh))
+        reset = partial(matrix.runtime.clear, search.status.ambiguous_count)
+        lower = matrix.measuring(centers, search.labels, self._nearest, keeps_lower=True)
+        return [take, *search.launches(), *lower, reset]
 
 
 class SeedQueue:
@@ -114,31 +164,45 @@ class SeedQueue:
 
     def __init__(self, matrix: DeviceMatrix, weights: Any, fractions: np.ndarray, k: int) -> None:
         runtime, problems = matrix.runtime, len(fractions)
-        self._matrix, self._weights, self._problems = matrix, weights, problems
+        self.matrix, self.weights, self.problems = matrix, weights, problems
         shape = matrix.n // problems, problems
-        first = Masses(runtime, None, weights, *shape).add_up().draw(fractions)[0]
+        first = Masses(runtime, None, weights, *shape).draw(fractions)[0]
         counts, seeds = np.ones(problems, np.int64), runtime.empty((problems, k), np.int64)
-        self._kept = {"k": k, "firsts": first, "seeds": seeds, "counts": runtime.upload(counts)}
-        self._nearest, self._fresh = matrix.measure(matrix.take(first), None), None
-        self._masses = Masses(runtime, self._nearest, weights, *shape)
+        self.kept = {"k": k, "firsts": first, "seeds": seeds, "counts": runtime.upload(counts)}
+        self.nearest = matrix.measure(matrix.take(first), None)
+        self.masses = Masses(runtime, self.nearest, weights, *shape)
+        self._round: _Round | None = None
+        self._expected = 1  # seeds so far, if every round has found all that it wanted
+
+    def _is_filtered(self, trials: int) -> bool:
+        """The table must be in float32, and rows long enough to keep a warp busy."""
+        matrix = self.matrix
+        if trials == 1 or self.problems > 1 or self._expected < FILTERED_SEEDS:
+            return False
+        fits_float = matrix.metric.is_unit or matrix.direct_defines(None)["REAL"] == "float"
+        return fits_float and matrix.d >= plan.WARP
 
     def add_round(
         self, randoms: np.ndarray, strata: Strata | None, wanted: int, trials: int
     ) -> None:
-        matrix, (fractions, uniforms) = self._matrix, randoms
-        if self._fresh is not None:
-            centers = matrix.take(self._fresh.reshape(-1))
-            labels = Search(matrix, centers, matrix.direct_defines(None), self._problems).once()
-            matrix.measure(centers, labels, self._nearest)
-        proposals = self._masses.add_up().draw(fractions)[0]
-        sample = None if strata is None else self._masses.draw(strata)
-        self._fresh = choose(
-            matrix, self._weights, self._nearest, proposals, uniforms, wanted, trials, sample,
-            self._kept,
-        )  # fmt: skip
+        runtime, sizes = (
+            self.matrix.runtime,
+            (strata.count, len(strata.jitters)) if strata else (0, 0),
+        )
+        shape = _Shape(randoms.shape[2], *sizes, wanted, trials, self._is_filtered(trials))
+        if self._round:
+            run(self._round.lowering)
+        if not (self._round and self._round.shape == shape):
+            self._round = None  # so that the next can have its memory
+            self._round = _Round(self, shape)
+        runtime.write(self._round.randoms, randoms)
+        if strata:
+            runtime.write(self._round.jitters, strata.jitters[None])
+        run(self._round.choosing)
+        self._expected += wanted
 
     def found(self) -> tuple[np.ndarray, np.ndarray]:
-        listed = [self._kept[name] for name in ("firsts", "seeds", "counts")]
-        firsts, seeds, counts = self._matrix.runtime.download_all(listed)
-        seeds[:, 0] = firsts
+        listed = [self.kept[name] for name in ("firsts", "seeds", "counts")]
+        firsts, seeds, counts = self.matrix.runtime.download_all(listed)
+        seeds[:, 0], self._expected = firsts, int(counts.min())
         return seeds, counts

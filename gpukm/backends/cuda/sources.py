@@ -19,6 +19,7 @@ _DTYPES = {
     "double": "float64",
     "index_t": "int64",
     "half_t": "float16",
+    "byte_t": "uint8",
     "bfloat16": "uint16",
     "sparse": "int64",
 }

@@ -8,7 +8,7 @@ import numpy as np
 from gpukm.backends.arrays import element_of
 from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.plan import WARP, ceil_div
-from gpukm.backends.cuda.runtime import UPLOAD_BYTES, Launch, Runtime, run
+from gpukm.backends.cuda.runtime import UPLOAD_BYTES, Launch, Runtime
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.metric import Metric
 from gpukm.backends.numpy.rows import NumpyBackend
@@ -63,15 +63,15 @@ class SparseMatrix(DeviceMatrix):
             runtime.spread_over(kernel, defines, threads, 128, summaries=summaries, **arguments),
         ]
 
-    def _measure(self, **arguments: Any) -> None:
+    def _measuring(self, **arguments: Any) -> list[Launch]:
         if arguments["labels"] is None:  # sparse rows are never stacked
             arguments["labels"] = self.runtime.zeros(self.n, np.int32)
-        run(self._summarized("sparse_residuals", self._own_defines, self.n, arguments))
+        return self._summarized("sparse_residuals", self._own_defines, self.n, arguments)
 
-    def _tabulate(self, defines: Defines, problems: int, **arguments: Any) -> None:
+    def _tabulating(self, defines: Defines, problems: int, **arguments: Any) -> list[Launch]:
         own = {**self.defines, "OUT": defines["OUT"]}
         arguments["as_reported"] = defines["REPORTED"]
-        run(self._summarized("sparse_table", own, arguments["count"] * arguments["k"], arguments))
+        return self._summarized("sparse_table", own, arguments["count"] * arguments["k"], arguments)
 
     def sum_spans(self, n: int, k: int, peaks: Any, **arguments: Any) -> Launch:
         spans = ceil_div(n, arguments["span_rows"])

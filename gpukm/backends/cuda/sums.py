@@ -10,6 +10,8 @@ from gpukm.backends.cuda.runtime import Launch, Runtime
 
 # Past this many labels and entries, one pass of the sort would have too few chunks to fill a card.
 ONE_PASS_LABELS, ONE_PASS_ENTRIES = 2**10, 2**16
+# Past this many labels, few entries are no reason either: one warp would clear all their counts.
+MOST_ONE_PASS_LABELS = 2**12
 EVERY_BIT = 2**31 - 1
 # A sum of this many partials or more is shared out among several threads.
 MANY_PARTIALS = 32
@@ -70,7 +72,7 @@ def sort_by_label(runtime: Runtime, labels: Any, k: int, halt: Any) -> Sorted:
             ),
         ])  # fmt: skip
 
-    if k <= ONE_PASS_LABELS or n <= ONE_PASS_ENTRIES:
+    if k <= (MOST_ONE_PASS_LABELS if n <= ONE_PASS_ENTRIES else ONE_PASS_LABELS):
         return one_pass(k, 0, EVERY_BIT, None)
     bits = (k.bit_length() + 1) // 2
     low = one_pass(2**bits, 0, 2**bits - 1, None)
@@ -121,7 +123,7 @@ class LabelSums:
         runtime, n, halt = matrix.runtime, len(labels), queue and queue.halt
         self.sums = runtime.empty((k, matrix.d + 1))
         self.order, self.starts, sort = sort_by_label(runtime, labels, k, halt)
-        span_rows = plan.span_rows(n, matrix.d, matrix.width)
+        span_rows = plan.span_rows(n, matrix.d, matrix.width, matrix.vector)
         spans = plan.ceil_div(n, span_rows)
         partials = runtime.empty((spans + k, matrix.d + 1))
         sum_spans = matrix.sum_spans(

@@ -60,7 +60,8 @@ class TensorFilter:
         self.tiles = tiles
         self.runtime = matrix.runtime
         self.scale = 2.0 ** min(PACKED_EXPONENT - math.frexp(matrix.bounds.extent)[1], 400)
-        self.origin, self._narrow_origin = self._origins(matrix.bounds.mean)
+        matrix.origins = matrix.origins or self._origins(matrix.bounds.mean)
+        self.origin, self._narrow_origin = matrix.origins
         if matrix.packed is None and (keeps_copy or self._is_worth_keeping()):
             packed = self.buffers(matrix.n)
             self.pack_rows(packed, matrix.n)()
@@ -115,7 +116,7 @@ class TensorFilter:
         return self._pack(
             matrix.defines, into, 1, rows=matrix.values[start:],
             affine=None if matrix.affine is None else matrix.affine[start:],
-            count=count, padded_count=count, multiple=1, **optional,
+            count=count, **{"padded_count": count, "multiple": 1} | optional,
         )  # fmt: skip
 
     def pack_centers(
@@ -136,6 +137,18 @@ class TensorFilter:
         return self.runtime.bind(
             kernel, tiles.defines, grid, tiles.threads, tiles.shared_bytes,
             width=tiles.width, **arguments,
+        )  # fmt: skip
+
+    def tabulating(self, rows: Packed, count: int, centers: Packed, table: Any) -> Launch:
+        """A launch that fills `table` with every score of the first `count` rows."""
+        # Few rows would leave the card idle, so the centres are shared out as well.
+        padded_k, blocks = len(centers.biases), plan.ceil_div(count, self.tiles.threads)
+        ranges = plan.ceil_div(4 * self.runtime.limits.processors, blocks)
+        range_k = plan.round_up(plan.ceil_div(padded_k, ranges), plan.TILE_CENTERS)
+        return self.bind(
+            "tensor_table", count, plan.ceil_div(padded_k, range_k),
+            rows=rows.values, row_biases=rows.biases, count=count, centers=centers.values,
+            center_biases=centers.biases, padded_k=padded_k, range_k=range_k, table=table,
         )  # fmt: skip
 
     def has_int8(self, tiles: plan.TensorPlan) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.batch_search import BatchSearch
 from gpukm.backends.cuda.matrix import PLAIN_ROWS, on_device, wide_copy
-from gpukm.backends.cuda.relocation import Weigher
+from gpukm.backends.cuda.relocation import Relocator
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.sums import LabelSums
 from gpukm.backends.protocol import Block, CenterTable, Rows
@@ -18,6 +18,9 @@ LISTED_MEMBERS = 128  # in batches.cuh
 SEGMENT_MEMBERS = 48
 # The most blocks that share a cluster. One of them adds up all their results.
 MOST_SHARERS = 1024
+# A round of relocation needs about as much scratch memory as the record's scores. Up to this many
+# bytes it is kept for the next, and beyond it is left for the fit's last sums.
+KEPT_SCRATCH_BYTES = 2**26
 
 
 class _Step:
@@ -110,6 +113,8 @@ class CudaTable(CenterTable):
         }
         self._to_unit = rows.metric.is_unit
         self._step: _Step | None = None
+        self._keeps_scratch = rows.placement == "resident"
+        self._kept: Relocator | None = None
 
     def step(
         self, block: Block, batch: tuple[Batches, int] | None, into: Record, decay: float | None
@@ -158,6 +163,14 @@ class CudaTable(CenterTable):
             to_unit=self._to_unit,
         )  # fmt: skip
 
+    def _relocator(self, record: Record) -> Relocator:
+        if self._kept and self._kept.record is record:
+            return self._kept
+        fresh = Relocator(self.runtime, self.centers, record)
+        if self._keeps_scratch and record.scores.nbytes <= KEPT_SCRATCH_BYTES:
+            self._kept = fresh
+        return fresh
+
     def weigh_moves(
         self,
         rows: Rows,
@@ -167,27 +180,17 @@ class CudaTable(CenterTable):
         reaches: np.ndarray,
         rng: np.random.Generator,
     ) -> Prospects:
-        return Weigher(self.runtime, self.centers, record).weigh(
-            rows, donors, victims, reaches, rng
-        )
+        return self._relocator(record).weigh(rows, donors, victims, reaches, rng)
 
     def shortlist(
         self, rows: Rows, record: Record, stakes: Stakes, rng: np.random.Generator
     ) -> Shortlist:
-        return Weigher(self.runtime, self.centers, record).shortlist(rows, stakes, rng)
+        return self._relocator(record).shortlist(rows, stakes, rng)
 
     def restart(self, halves: Any, moves: np.ndarray, record: Record) -> None:
-        runtime, none = self.runtime, len(self.centers)
-        restarted = runtime.zeros(none + 1, np.int32)
         groups = self.groups and self.groups.labels  # those on the host follow there
-        runtime.spread_over(
-            "restart_centers", {}, len(moves) * plan.WARP, 128, **self.state,
-            to_unit=self._to_unit,
-            halves=halves, moves=runtime.upload(moves, np.int64), count=len(moves),
-            center_groups=None if isinstance(groups, np.ndarray) else groups, restarted=restarted,
-        )()  # fmt: skip
-        runtime.spread_over(
-            "forget_labels", {}, len(record.labels), 256,
-            restarted=restarted, none=none, n=len(record.labels), labels=record.labels,
-        )()  # fmt: skip
+        self._relocator(record).restart(
+            halves, moves, **self.state, to_unit=self._to_unit,
+            center_groups=None if isinstance(groups, np.ndarray) else groups,
+        )  # fmt: skip
         self._unpack()

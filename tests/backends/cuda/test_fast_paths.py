@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukm import KMeans, batched_kmeans
-from gpukm.backends.cuda import lloyd, plan, runtime, sums, training, transfers
+from gpukm.backends.cuda import lloyd, plan, runtime, seeding, sums, training, transfers
 from gpukm.backends.select import choose_backend
 from gpukm.backends.state import Strata
 from gpukm.datasets.placement import placed_rows
@@ -121,6 +121,55 @@ def test_queued_rounds_of_seeding(cuda, trials, count):
     assert found[0] == found[1]
 
 
+@pytest.mark.parametrize(
+    ("metric", "judges"), [("euclidean", 90), ("euclidean", 0), ("cosine", 90)]
+)
+def test_greedy_rounds_on_tensor_cores_choose_as_the_rule_says(
+    emulate, monkeypatch, metric, judges
+):
+    """Rounds of one shape share their launches. Some rows differ by less than fp16 can show."""
+    card, rng, X = emulate(), np.random.default_rng(0), blobs(150, 40)
+    monkeypatch.setattr(seeding, "FILTERED_SEEDS", 0)
+    X[100:] = X[0] + np.float32(1e-4) * X[100:]
+    seen, weights = X if metric == "euclidean" else reference.unit_rows(X, metric), rng.random(150)
+    weights[100:] *= 1e8
+    table, chosen = reference.squared_distances(seen, seen), [0]
+    with placed_rows(X, weights, "cuda", metric) as rows:
+        queue = rows.seed_queue(np.zeros((1, 1)), 99)
+        for _ in range(3):
+            randoms, strata = (
+                rng.random((2, 1, 30)),
+                Strata(judges, rng.random(40)) if judges else None,
+            )
+            queue.add_round(randoms, strata, 10, 3)
+            chosen += greedy_round(table, weights, chosen, *randoms[:, 0], strata)
+        seeds, (count,) = queue.found()
+    assert seeds[0, :count].tolist() == chosen and card.counts["measure_closer"] == 3
+    assert 3 < sum(own >= 100 for own in chosen) < count - 3
+
+
+def greedy_round(table, weights, seeds, fractions, uniforms, strata):
+    """The best of every 3 accepted proposals, as `Block.choose_seeds` describes."""
+    nearest, fresh, accepted = table[seeds].min(axis=0), [], []
+    stale, masses, judged = nearest, (weights * nearest).cumsum(), weights
+    if strata:
+        drawn = masses.searchsorted(strata.fractions[0] * masses[-1], "right")
+        judged = np.bincount(drawn, masses[-1] / strata.count / nearest[drawn], len(table))
+
+    def gain(row):
+        counted = np.where(np.arange(len(table)) == row, weights, judged)
+        return counted @ np.maximum(nearest - table[row], 0)
+
+    for row, uniform in zip(
+        masses.searchsorted(fractions * masses[-1], "right"), uniforms, strict=True
+    ):
+        accepted += [int(row)] * bool(nearest[row] > uniform * stale[row])
+        if len(accepted) == 3:
+            fresh.append(max(accepted, key=gain))
+            nearest, accepted = np.minimum(nearest, table[fresh[-1]]), []
+    return fresh
+
+
 def test_a_cluster_with_more_rows_than_its_list(cuda):
     X = blobs(400, 36, groups=1)
     centers = np.vstack([X.mean(axis=0), X[:11] * 2.5])
@@ -181,10 +230,15 @@ def test_the_shortlist_of_moves(cuda):
             way(trainer, priced, np.random.default_rng(1))
             for way in (relocation.shortlist, relocation.plain_shortlist)
         )
-    pairs = zip(fast[:7] + fast.prospects[:3], plain[:7] + plain.prospects[:3], strict=True)
-    for ours, theirs in pairs:
+    is_donor = fast.donors >= 0
+    by_slot = (own[is_donor] for own in (*fast[5:7], *fast.prospects[:2]))
+    found = *fast[:4], is_donor.reshape(2, -1), *by_slot, fast.prospects.is_redundant
+    for ours, theirs in zip(found, plain[:7] + plain.prospects[:3], strict=True):
         assert_allclose(ours, theirs, rtol=1e-12)
-    assert len(fast.donors) > 10
+    assert 10 < is_donor.sum() < len(is_donor)
+    ours, theirs = (relocation.plan_moves(own, priced) for own in (fast, plain))
+    for index in range(1, 5):
+        assert_allclose(ours[index], theirs[index], rtol=1e-12)
 
 
 def test_groups_that_stay_on_the_card(cuda, monkeypatch):

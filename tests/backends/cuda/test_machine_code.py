@@ -89,6 +89,7 @@ STREAMING = [
     "reduce/column_moments.cu",
     "reduce/residuals.cu",
     "reduce/sum_spans.cu",
+    "seed/measure_closer.cu",
     "train/absorb_rows.cu",
     "train/unit_affine.cu",
 ]
