@@ -132,8 +132,8 @@ def as_centers(
         )
     with np.errstate(over="ignore"):
         copy = given.astype(dtype, order="C")
-    usable = (np.abs(copy, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
-    if not usable.all():
+    if not max(float(copy.max()), -float(copy.min())) <= LARGEST_VALUE:  # both find a NaN
+        usable = (np.abs(copy, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
         raise bad_row_error(name, int(usable.argmin()), copy[usable.argmin()])
     if metric.is_unit and not (factors := metric.affine(copy)[:, 1]).all():
         raise ValueError(f"{name} has no direction in row {factors.argmin()}, so no {metric.name}.")

@@ -61,7 +61,8 @@ class Monitor:
         inertia = self.metric.inertia(max(float(squared_total), 0.0))
         entry = Pass(len(self.history) + 1, stage, inertia, time.perf_counter() - self._started)
         self.history.append(entry)
-        self.show(stage, entry.number, None, f"inertia {inertia:.6g}")
+        if self.progress:
+            self.show(stage, entry.number, None, f"inertia {inertia:.6g}")
         if self.callback is not None and self.callback(entry):
             self.stopped = True
 
