@@ -1,12 +1,15 @@
 """Compiles variants of kernels on a pool of threads, since NVRTC works without the GIL."""
 
 import hashlib
+import operator
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpukm.backends.cuda import records, sources
 from gpukm.errors import DeviceError
@@ -25,6 +28,14 @@ def options(nvrtc_version: tuple[int, int]) -> tuple[str, ...]:
     return ("-std=c++17", "--minimal") if nvrtc_version >= (12, 4) else ("-std=c++17",)
 
 
+@cache
+def _scalar_maker(dtype: np.dtype) -> Callable[[Any], Any]:
+    """Integers are remembered, since most sizes recur and NumPy's scalars are slow to make."""
+    if dtype.kind == "f":
+        return dtype.type
+    return lru_cache(1024, typed=True)(lambda value: dtype.type(operator.index(value)))
+
+
 class Variant:
     """A kernel with one set of defines."""
 
@@ -39,7 +50,7 @@ class Variant:
         self.kernel, self.compiled, self._load = kernel, compiled, load
         # By name, each parameter's index, its type, and what makes one unless it is a pointer.
         self.slots = {
-            own.name: (index, own.dtype, None if own.is_pointer else own.dtype.type)
+            own.name: (index, own.dtype, None if own.is_pointer else _scalar_maker(own.dtype))
             for index, own in enumerate(parameters)
         }
 

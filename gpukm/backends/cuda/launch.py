@@ -40,7 +40,7 @@ class Bound:
         for name, value in arguments.items():
             index, dtype, scalar = slots[name]
             if scalar:
-                values[index] = scalar(value if dtype.kind == "f" else value.__index__())
+                values[index] = scalar(value)
             elif value is None:
                 values[index] = NULL
             elif (

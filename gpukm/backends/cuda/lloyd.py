@@ -20,6 +20,7 @@ RUNNING_SUM_VALUES, RUNNING_SUM_ROW_BYTES = 2**24, 128
 FIRST_BURST = 8
 # From this many iterations, making a graph costs less than the launches that it saves.
 GRAPH_ITERATIONS = 8
+PROGRESS_FIELDS = 6  # in move_centers.cu
 MEAN_IN_FLOAT32, MEAN_IN_FLOAT64, UNIT_DIRECTION = range(3)  # in move_centers.cu
 
 
@@ -40,9 +41,11 @@ class LloydQueue:
         self._rows, self._search, self._controls = rows, search, controls
         self.centers, self._status = search.centers, search.status
         self._states = np.where(controls.iterations > 0, RUNNING, STOPPED)
-        columns = self._states, 0, controls.inertias, controls.iterations, controls.tolerances
-        fields = np.column_stack(np.broadcast_arrays(*columns, controls.scatter.totals))
-        self._progress = runtime.upload(np.append(np.zeros(plan.LOOKAHEAD), fields))  # a log first
+        fields = self._states, 0, controls.inertias, controls.iterations, controls.tolerances
+        progress = np.zeros(plan.LOOKAHEAD + count * PROGRESS_FIELDS)  # a log first
+        for index, values in enumerate((*fields, controls.scatter.totals), plan.LOOKAHEAD):
+            progress[index::PROGRESS_FIELDS] = values
+        self._progress = runtime.upload(progress)
         self._logged = 0
         self._burst = plan.LOOKAHEAD if controls.iterations.max() <= plan.LOOKAHEAD else FIRST_BURST
         self._graph: Launch | None = None
@@ -121,10 +124,11 @@ class LloydQueue:
         return self._report()
 
     def _report(self) -> Progress:
-        log, fields = np.split(self._search.runtime.download(self._progress), [plan.LOOKAHEAD])
+        progress = self._search.runtime.download(self._progress)
+        log, fields = progress[: plan.LOOKAHEAD], progress[plan.LOOKAHEAD :]
         states, iterations, inertias = fields.reshape(len(self._states), -1).T[:3]
         self._states, first, self._logged = states, self._logged, int(iterations[0])
-        log = log.take(range(first, self._logged), mode="wrap") if self._logged > first else log[:0]
+        log = log[np.arange(first, self._logged) % plan.LOOKAHEAD]
         return Progress(states, iterations.astype(np.int64), inertias, log.tolist())
 
     def sums(self) -> np.ndarray:
