@@ -370,6 +370,10 @@ class CenterTable(ABC):
         """As `shortlist` in kmeans/relocation.py."""
         return None
 
+    def thin(self, scored: Record, into: Record) -> bool:
+        """As `_thinned` in kmeans/training.py, with what is left of `into` made blank."""
+        return False
+
     def regroup(self, centers: Block, centroids: BackendArray) -> bool:
         """As `regroup` in kmeans/groups.py, from `centroids`; `restart` then keeps the groups."""
         return False
@@ -427,6 +431,15 @@ class Backend(ABC):
     def fetch(self, *results: BackendArray) -> list[np.ndarray]:
         """`to_host` for several arrays, with one wait."""
         return [self.to_host(result) for result in results]
+
+    def copy_rows(
+        self, array: BackendArray, rows: np.ndarray, into: BackendArray = None, places: Any = None
+    ) -> BackendArray:
+        """`array[rows]` of a 2D array of floats, as a new one or written to `into[places]`."""
+        if into is None:
+            return array[rows]
+        into[places] = array[rows]
+        return into
 
     def nearest_few(self, matrix: Any, centers: np.ndarray, metric: Metric) -> BackendArray:
         """A fast path, outside `active`: exact labels of dense rows, by stored centres, or None."""

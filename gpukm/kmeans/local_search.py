@@ -1,10 +1,12 @@
 """A local search for small problems: move a few centres, run Lloyd, keep what is better."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from gpukm.backends.protocol import Block
+from gpukm.backends.state import BackendArray
 from gpukm.kmeans.lloyd import Lloyd, rounded
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.relocation import make_moves, plan_moves, shortlist, stakes
@@ -39,16 +41,16 @@ def search(
     A trial ends once an iteration improves the inertia by less than `gain`. The rows are `share`
     of those that `monitor` follows.
     """
-    count, monitor = rows.problems, monitor or Monitor()
+    count, backend, monitor = rows.problems, rows.backend, monitor or Monitor()
     k, left = len(seeds) // count, np.full(count, iterations)
     watcher = monitor if count == 1 else Monitor()
 
-    def polished(rows: Block, centers: np.ndarray, budgets: np.ndarray) -> tuple[np.ndarray, ...]:
+    def polished(rows: Block, centers: BackendArray, budgets: np.ndarray) -> tuple[Any, ...]:
+        """Each problem's centres, as one row on the device; its error; and its iterations."""
         found = Lloyd(rows, watcher, "search", share).run(
             centers, np.minimum(budgets, TUNING.trial_iterations), 1e-5, TUNING.relaxation, gain
         )
-        centers = rows.backend.to_host(found.centers).reshape(rows.problems, k, -1)
-        return centers, found.errors, np.asarray(found.iterations)
+        return found.centers.reshape(rows.problems, -1), found.errors, np.asarray(found.iterations)
 
     best, errors, used = polished(rows, seeds, left)
     left -= used
@@ -62,7 +64,9 @@ def search(
             break
         if remaining <= (1 - FINISHED_SHARE) * len(own):
             rows, own, is_open = _only(rows, is_open), own[is_open], is_open[is_open]
-        centers = rows.metric.compared(best[own].reshape(-1, rows.d))
+        centers = backend.copy_rows(best, own).reshape(-1, rows.d)
+        if rows.metric.is_unit:
+            centers = rounded(rows, centers)[1]
         start = start_from(rows, centers, errors[own] / rows.scatter.weights, 0)
         trainer = Trainer(rows, start, one_batch(rows))
         trainer.step(0, None)
@@ -79,7 +83,9 @@ def search(
         )
         left[own] -= used
         is_better = is_tried & (trial_errors < errors[own] * (1 - LEAST_IMPROVEMENT))
-        best[own[is_better]], errors[own[is_better]] = trial[is_better], trial_errors[is_better]
+        better = is_better.nonzero()[0]
+        backend.copy_rows(trial, better, best, own[better])
+        errors[own[better]] = trial_errors[better]
         failures[own] = np.where(is_better, 0, np.where(is_tried, failures[own] + 1, patience))
         most[own] = np.where(is_better, most[own], np.maximum(moves.counts // 2, 1))
         problems = moves.victims // k
@@ -90,7 +96,7 @@ def search(
         promise.put(donors, np.where(has_won, 1, promise.take(donors) * POORER**has_failed))
     if count > 1:
         monitor.record("search", errors.sum(), share * (iterations - left.min()))
-    return best.reshape(-1, best.shape[2])
+    return backend.to_host(best).reshape(-1, rows.d)
 
 
 def _only(rows: Block, is_kept: np.ndarray) -> Block:

@@ -1,21 +1,6 @@
 // Draws rows in proportion to their mass, through a prefix sum over chunks of rows.
 // Run sum_chunks, prefix_sum, then draw_rows. blockIdx.y is the problem.
-#include "common.cuh"
-
-constexpr int CHUNK_ROWS = 256;
-
-// As `Block.draw` in backends/protocol.py defines it. A missing array counts as all ones.
-struct Masses {
-    const double *values, *weights, *mix;
-
-    __device__ __forceinline__ double operator[](index_t row) const {
-        const double value = values == nullptr ? 1.0 : values[row],
-                     weight = weight_of(weights, row);
-        if (mix == nullptr) return __dmul_rn(value, weight);
-        const double mass = __dmul_rn(value + mix[2 * blockIdx.y], weight);
-        return weight > 0.0 ? mass + mix[2 * blockIdx.y + 1] : 0.0;
-    }
-};
+#include "seed/masses.cuh"
 
 // A warp owns a chunk.
 extern "C" __global__ void __launch_bounds__(256, 4)
@@ -34,7 +19,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     if (lane == 0) chunk_totals[blockIdx.y * chunks + chunk] = total;
 }
 
-// A thread owns a draw. However the sums round, it lands on a row with some mass, if any has.
+// A thread owns a draw.
 // With a `period`, `fractions` are that many jitters, as `Strata` in backends/state.py has them.
 extern "C" __global__ void __launch_bounds__(64)
     draw_rows(const double* __restrict__ values, const double* __restrict__ weights,
@@ -48,25 +33,8 @@ extern "C" __global__ void __launch_bounds__(64)
     const index_t own = period > 0 ? draw % period : draw;
     double fraction = fractions[blockIdx.y * fraction_stride + own];
     if (period > 0) fraction = static_cast<double>(draw - own) / draws + (own + fraction) / draws;
-    const double target = __dmul_rn(fraction, total);
-
-    // The first chunk that ends past the target, or at the total.
-    index_t low = 0, high = chunks - 1;
-    while (low < high) {
-        const index_t middle = (low + high) / 2;
-        if (prefix[middle + 1] > target || prefix[middle + 1] == total) high = middle;
-        else low = middle + 1;
-    }
     const Masses masses = {values, weights, mix};
-    const double remainder = target - prefix[low];
-    const index_t end = blockIdx.y * n + lesser(n, (low + 1) * CHUNK_ROWS);
-    index_t found = blockIdx.y * n + low * CHUNK_ROWS;
-    double passed = 0.0;
-    for (index_t row = found; row < end && passed <= remainder; ++row) {
-        const double mass = masses[row];
-        if (mass > 0.0) found = row;
-        passed += mass;
-    }
+    const index_t found = row_at(__dmul_rn(fraction, total), masses, prefix, n);
     drawn[blockIdx.y * draws + draw] = found;
     stands_for[blockIdx.y * draws + draw] =
         total / draws / fmax(masses[found], 1e-300) * weight_of(weights, found);

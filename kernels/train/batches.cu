@@ -1,8 +1,7 @@
 // The bookkeeping of a training step. `Record` in backends/state.py describes `rows`, `labels` and
 // `scores`. A thread owns an entry of the batch, and blockIdx.y is the problem.
 #include "train/batches.cuh"
-
-enum { ERROR, GAP, WEIGHT, SCORES };
+#include "train/record.cuh"
 
 extern "C" __global__ void __launch_bounds__(256, 4)
     list_batch(const int* __restrict__ offsets, index_t count, int batches, index_t run,

@@ -1,11 +1,11 @@
 // Picks and makes moves of centres; kmeans/relocation.py gives the rules.
 // A round runs the kernels up to find_redundant in order, with cut_sets.cu after sample_members.
 // The host then pairs victims with donors, for restart_centers and forget_labels.
+#include "train/record.cuh"
 #include "train/tallies.cuh"
 
 constexpr int THREADS = 128;
-// A cluster's sums over the record.
-enum { ERROR, UTILITY, WEIGHT, ENTRIES, USAGES };
+constexpr int UTILITY = GAP;  // what a cluster's gaps add up to
 
 // Each cluster's loss, and its error times its value. A block owns a problem, and adds up its
 // errors, plain and valued.

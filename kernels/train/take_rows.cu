@@ -20,12 +20,13 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     *reinterpret_cast<Vector<float>*>(narrow + cell) = rounded;
 }
 
-// As they are stored.
+// As they are stored, to the rows that `places` names, or else to the first.
 extern "C" __global__ void __launch_bounds__(256, 4)
     copy_rows(const row_t* __restrict__ rows, int d, const index_t* __restrict__ listed,
-              index_t count, row_t* __restrict__ copied) {
+              index_t count, const index_t* __restrict__ places, row_t* __restrict__ copied) {
     const index_t cell = global_thread() * VECTOR, index = cell / d;
     if (index >= count) return;
-    *reinterpret_cast<Vector<row_t>*>(copied + cell) =
-        vector_at(rows + listed[index] * d + (cell - index * d));
+    const index_t column = cell - index * d, place = places == nullptr ? index : places[index];
+    *reinterpret_cast<Vector<row_t>*>(copied + place * d + column) =
+        vector_at(rows + listed[index] * d + column);
 }

@@ -8,6 +8,7 @@ from gpukm.backends import protocol
 from gpukm.backends.protocol import PROBES, Block
 from gpukm.backends.state import HAS_EMPTY, RUNNING, Controls, Groups, Strata
 from gpukm.datasets.placement import placed_rows
+from gpukm.kmeans import training
 from gpukm.kmeans.lloyd import Lloyd, PlainSteps, PlainSums
 from gpukm.kmeans.training import Trainer, one_batch, partition, start_from
 from tests import reference
@@ -133,6 +134,30 @@ def test_training_steps(device, d, problems, metric, error):
             assert_allclose(to_host(trainer.table.tallies), to_host(plain.tallies), rtol=1e-5)
         usage = trainer.usage()
     assert_allclose(usage.weight.sum(axis=1), weights.reshape(problems, N).sum(axis=1))
+
+
+@pytest.mark.parametrize("memory_limit", [None, "1GB"], ids=["resident", "streamed"])
+def test_a_record_that_is_a_sample(device, monkeypatch, memory_limit):
+    X, rng, found = blobs(1500, 3, dtype=float), np.random.default_rng(0), []
+    weights = rng.random(len(X)) * (np.arange(len(X)) % 9 != 8)
+    X[77] += 99  # so that its chance is capped
+    monkeypatch.setattr(training, "record_room", lambda *ignored: 200)
+    with placed_rows(
+        X, weights, device, "euclidean", memory_limit, must_stream=bool(memory_limit)
+    ) as rows:
+        start, batches = start_from(rows, X[:K], np.zeros(1), 1), partition(rows, 2, K, rng)
+        for is_fast in (True, False):
+            trainer = Trainer(rows, start, batches)
+            if not is_fast:
+                trainer.table.thin = lambda *ignored: False
+            for step in range(3):
+                trainer.step(step, 0.8)
+            found.append(rows.backend.fetch(*trainer.record))
+    for fast, plain in zip(*found, strict=True):
+        assert_allclose(fast, plain, rtol=1e-12)
+    index, labels, scores = found[0]
+    assert 77 in index and labels[-1] == K
+    assert scores[:, 2].sum() == pytest.approx(weights.sum(), rel=0.1)
 
 
 def test_the_two_level_search_takes_the_nearest_groups(device):

@@ -21,13 +21,13 @@ class Masses:
         totals = runtime.empty((problems, plan.ceil_div(n, plan.CHUNK_ROWS)))
         masses = {"values": values, "weights": weights, "n": n}
         masses["mix"] = on_device(runtime, mix, float)
-        prefix, scan = prefix_sum(runtime, totals)
+        self.prefix, scan = prefix_sum(runtime, totals)
         grid = plan.ceil_div(totals.shape[1] * plan.WARP, 256), problems
         self.adding_up: list[Launch] = [
             runtime.bind("sum_chunks", {}, grid, 256, **masses, chunk_totals=totals),
             scan,
         ]
-        self._inputs = masses | {"prefix": prefix}
+        self._inputs = masses | {"prefix": self.prefix}
 
     def drawing(self, fractions: Any, strata: int = 0) -> tuple[tuple[Any, Any], Launch]:
         """The results of `Block.draw`, and their launch. With `strata`, `fractions` are jitters."""

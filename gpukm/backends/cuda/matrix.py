@@ -174,13 +174,19 @@ class DeviceMatrix:
             )
         ]
 
-    def subset(self, listed: Any) -> "DeviceMatrix":
-        copied = self.runtime.empty((len(listed), self.d), self.values.dtype)
+    def copy(self, listed: Any, into: Any = None, places: Any = None) -> Any:
+        """The listed rows as they are stored, in a new array or at `places` in that given."""
+        if into is None:
+            into = self.runtime.empty((len(listed), self.d), self.values.dtype)
         self.runtime.spread_over(
-            "copy_rows", self.defines, copied.size // self.vector, 256,
-            rows=self.values, d=self.d, listed=listed, count=len(listed), copied=copied,
+            "copy_rows", self.defines, len(listed) * self.d // self.vector, 256,
+            rows=self.values, d=self.d, listed=listed, count=len(listed), places=places,
+            copied=into,
         )()  # fmt: skip
-        part = DeviceMatrix(self.runtime, copied, self.element, self.metric)
+        return into
+
+    def subset(self, listed: Any) -> "DeviceMatrix":
+        part = DeviceMatrix(self.runtime, self.copy(listed), self.element, self.metric)
         part.bounds = self.bounds
         return part
 

@@ -13,7 +13,7 @@ DIRECT_ROWS, DIRECT_CENTERS = 128, 64  # in direct_tile.cuh
 FUSED_THREADS = 128  # in small_rows.cuh
 MOST_FUSED_COLUMNS = 32
 BUCKETS = 8  # in ambiguous.cuh
-CHUNK_ROWS = 256  # in draw_rows.cu
+CHUNK_ROWS = 256  # in masses.cuh
 LOOKAHEAD = 32  # the most Lloyd iterations that are queued between waits
 # Up to this many rows, and rows x clusters x columns, scanning the labels beats six launches.
 SCANNED_ROWS, SCANNED_WORK = 2**14, 2**31

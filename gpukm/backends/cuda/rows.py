@@ -117,6 +117,12 @@ class CudaBackend(Backend):
             return super().fetch(*results)
         return self.runtime.download_all(list(results))
 
+    def copy_rows(self, array: Any, rows: np.ndarray, into: Any = None, places: Any = None) -> Any:
+        if not len(rows):
+            return array[:0] if into is None else into
+        listed, places = (on_device(self.runtime, own, np.int64) for own in (rows, places))
+        return plain_matrix(self.runtime, array).copy(listed, into, places)
+
     def from_host(self, array: np.ndarray, into: Any = None) -> Any:
         runtime = self.runtime
         if into is not None:

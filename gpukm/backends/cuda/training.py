@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.cuda import plan
+from gpukm.backends.cuda import plan, thinning
 from gpukm.backends.cuda.batch_search import BatchSearch
 from gpukm.backends.cuda.matrix import PLAIN_ROWS, on_device, wide_copy
 from gpukm.backends.cuda.relocation import Relocator
@@ -139,6 +139,10 @@ class CudaTable(CenterTable):
     def _unpack(self) -> None:
         if self._step:
             self._step.is_packed = False
+
+    def thin(self, scored: Record, into: Record) -> bool:
+        thinning.thin(self.runtime, scored, into, len(self.centers))
+        return True
 
     def regroup(self, centers: Block, centroids: Any) -> bool:
         runtime, centroids = self.runtime, on_device(self.runtime, centroids, np.float64)
