@@ -112,12 +112,10 @@ class Trainer:
             indices = rows.map_reduce(absorb, batch)
         else:
             self.table.step(rows.whole(), batch, into, decay)
-        if self.is_thinned:
-            scored = Record(*map(backend.to_host, into))
-            scored = scored if indices is None else scored._replace(rows=indices)
-            self._keep(slot, _thinned(scored, self._slot_size))
-        elif indices is not None:
-            backend.from_host(indices, slot.rows)
+        if indices is not None:
+            backend.from_host(indices, into.rows)
+        if self.is_thinned and not self.table.thin(into, slot):
+            self._keep(slot, _thinned(Record(*map(backend.to_host, into)), self._slot_size))
 
     def _step_on_workers(
         self, rows: BlockRows, batch: Batch, slot: Record, decay: float | None
