@@ -4,10 +4,11 @@ import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from typing import Any
 
-from bench.dry_run import card
-from bench.dry_run.cases import CASES, Call
+from bench.dry_run import card, first_fit
+from bench.dry_run.cases import CASES, FIRST_FIT, Call
 from bench.measure import Line
 
 COUNTS = "waits", "graphs", "uploads", "bytes_to_host", "bytes_to_device"
@@ -40,8 +41,13 @@ def _by_kernel(launches: list[card.Launched]) -> list[dict[str, Any]]:
 
 
 def run(options: Any) -> Iterator[Line]:
+    only = getattr(options, "only", "")
+    if only in FIRST_FIT.name and find_spec("cupy_backends"):  # first, while the process is new
+        first = first_fit.measure(FIRST_FIT.maker)
+        note = f"{first.files} files, in {first.compiling_seconds:.1f} s of NVRTC's time"
+        yield Line(FIRST_FIT.name, "gpukm 0.2.0", first.extra_seconds, math.nan, "s", note)
     for case in CASES:
-        if getattr(options, "only", "") in case.name:
+        if only in case.name:
             found = measure(case.maker)
             note = (
                 f"{found['launches']:,} launches, {found['waits']} waits, "

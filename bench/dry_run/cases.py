@@ -61,6 +61,9 @@ class Case(NamedTuple):
     released: float = np.nan
 
 
+FIRST_FIT = Case(
+    "a first fit over a warm one, 1M x 768, k = 4,096", partial(default_fit, 10**6, 768, 4096)
+)
 CASES = [
     Case("default fit, 1M x 768, k = 4,096", partial(default_fit, 10**6, 768, 4096), 0.273),
     Case("default fit, 1M x 1,024, k = 16,384", partial(default_fit, 10**6, 1024, 16384), 0.971),

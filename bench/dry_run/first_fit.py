@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from bench.dry_run import card
 from bench.dry_run.cases import Call
-from gpukm.backends.cuda import check
+from gpukm.backends.cuda import check, probe
 from gpukm.backends.cuda.compiler import HOPPER_OPTIONS
 
 
@@ -57,10 +57,12 @@ def measure(maker: Callable[[Any], Call]) -> FirstFit:
         patch.object(check, "verdict", verdict),
         patch.object(check, "_require", lambda *ignored: None),  # stubs cannot pass it
     ):
-        call = maker(cupy)
+        call, runtime = maker(cupy), probe.probe(0).runtime
+        assert runtime
         for _ in range(2):
             card.METER.reset()
             started = time.perf_counter()
+            runtime.prepare("probe", {}).compiled.result()  # which the stand-in never runs
             call()
             times.append(time.perf_counter() - started)
     return FirstFit(times[0] - times[1], sum(seconds.values()), len(seconds))

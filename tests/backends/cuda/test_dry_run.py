@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from bench.dry_run import card, cases, measure
+from bench.dry_run import card, cases, first_fit, measure
 from bench.dry_run.__main__ import main
-from gpukm.backends.cuda import plan, runtime
+from gpukm.backends.cuda import check, plan, runtime, sources
 from tests.helpers import tune
 
 SMALL = {
@@ -51,6 +51,32 @@ def test_a_large_default_fit_keeps_its_data_on_the_card():
     assert found["waits"] <= 30 and found["bytes_to_host"] <= 1.25 * 4 * (n + k * d)
     each_step = {name for name, times in launches.items() if times >= launches["choose_groups"]}
     assert len(each_step) == 5
+
+
+@pytest.mark.parametrize("shape", [(10**6, 96, 4096), (10**5, 768, 1000)])
+def test_a_large_fit_starts_to_compile_all_that_it_needs_before_it_seeds(monkeypatch, shape):
+    prepared, launched, prepare, bind = set(), set(), runtime.Runtime.prepare, runtime.Runtime.bind
+
+    def noting(files, method):
+        def noted(self, kernel, defines, /, *others, **arguments):
+            file = sources.kernels()[kernel][0]
+            files.add((file, sources.heading(file, defines)))
+            return method(self, kernel, defines, *others, **arguments)
+
+        return noted
+
+    monkeypatch.setattr(check, "prepare", lambda *ignored: None)
+    monkeypatch.setattr(runtime.Runtime, "prepare", noting(prepared, prepare))
+    monkeypatch.setattr(runtime.Runtime, "bind", noting(launched, bind))
+    measure(partial(cases.default_fit, *shape), 1)
+    assert launched <= prepared and len(prepared - launched) <= 2
+
+
+@pytest.mark.slow
+def test_a_first_fit_really_compiles():
+    pytest.importorskip("cupy_backends")
+    found = first_fit.measure(partial(cases.lloyd, 3000, 40, 40))
+    assert found.files > 5 and found.compiling_seconds > 0
 
 
 def test_the_command_prints_one_object(capsys):
