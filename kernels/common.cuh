@@ -26,6 +26,11 @@ __device__ __forceinline__ index_t global_thread() {
     return static_cast<index_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
+// For kernels with a warp for each centre, whose number fits 32 bits and so divides far faster.
+__device__ __forceinline__ unsigned global_warp() {
+    return blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
+}
+
 __device__ __forceinline__ index_t grid_threads() {
     return static_cast<index_t>(gridDim.x) * blockDim.x;
 }

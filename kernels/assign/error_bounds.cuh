@@ -27,7 +27,7 @@ __device__ __forceinline__ double shared_distance(const Row& row, const double* 
 #pragma unroll 4
     for (int column = threadIdx.x % WARP; column < d; column += WARP)
         distance += term(row[column] - center[column]);
-    return lane_sum(distance);
+    return lane_sum<WARP, 1>(distance);
 }
 
 __device__ __forceinline__ void write_bounds(double length, double error, double scale,

@@ -15,12 +15,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (halted(halt)) return;
     const int block_cells = THREADS / ways, way = threadIdx.x / block_cells;
     const index_t cell = static_cast<index_t>(blockIdx.x) * block_cells + threadIdx.x % block_cells;
-    const index_t label = cell / (d + 1);
-    const int column = cell % (d + 1);
+    const int label = cell / (d + 1), column = cell - static_cast<index_t>(label) * (d + 1);
 
     double total = 0.0;
     if (label < clusters) {
-        index_t first = label / k * layers * k + label % k, count = layers, stride = k;
+        index_t first = static_cast<index_t>(label / k) * layers * k + label % k, count = layers,
+                stride = k;
         if (starts != nullptr) {
             const index_t begin = starts[label], end = starts[label + 1];
             first = label + begin / span_rows;

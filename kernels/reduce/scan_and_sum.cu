@@ -9,20 +9,21 @@ extern "C" __global__ void __launch_bounds__(128, 8)
                  int clusters, int k, double* __restrict__ sums, index_t* found_empty,
                  const index_t* halt) {
     const int lane = threadIdx.x % WARP, groups = d / WARP + 1;
-    const index_t cluster = global_thread() / WARP / groups;
+    const int cluster = global_warp() / groups;
     if (halted(halt) || cluster >= clusters) return;
-    const int column = global_thread() / WARP % groups * WARP + lane;
+    const int column = global_warp() % groups * WARP + lane;
     double total = 0.0;
 #pragma unroll 4
     for (int first = 0; first < n; first += WARP) {
         unsigned members =
             __ballot_sync(ALL_LANES, first + lane < n && labels[first + lane] == cluster);
+#pragma unroll 1
         for (; members != 0; members &= members - 1) {
             const int index = first + __ffs(members) - 1;
             total += weight_of(weights, index) *
                      (column < d ? Row(rows, affine, index, d)[column] : 1.0);
         }
     }
-    if (column <= d) sums[cluster * (d + 1) + column] = total;
+    if (column <= d) sums[static_cast<index_t>(cluster) * (d + 1) + column] = total;
     if (column == d && total == 0.0 && found_empty != nullptr) found_empty[cluster / k] = 1;
 }

@@ -10,13 +10,13 @@ extern "C" __global__ void __launch_bounds__(128, 6)
                const double* __restrict__ origin, double scale, int width,
                half_t* __restrict__ packed, float* __restrict__ biases,
                float* __restrict__ packed_factors) {
-    const index_t slot = global_thread() / WARP;
+    const unsigned slot = global_warp();
     if (slot >= slots) return;
-    index_t center = slot % padded_k < k ? slot / padded_k * k + slot % padded_k : -1;
+    int center = slot % padded_k < k ? static_cast<int>(slot / padded_k * k + slot % padded_k) : -1;
     if (slot_centers != nullptr) center = slot < named ? slot_centers[slot] : -1;
     const float factor = center < 0 || center_factors == nullptr ? 1.0f : center_factors[center];
     const PackedTable table = {packed, biases, packed_factors, origin, scale, d, width};
-    table.write(slot, center < 0 ? nullptr : centers + center * d, factor);
+    table.write(slot, center < 0 ? nullptr : centers + static_cast<index_t>(center) * d, factor);
 }
 
 // Blends a batch's sums into the decaying sums behind each centre.

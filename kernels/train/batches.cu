@@ -4,9 +4,9 @@
 #include "train/record.cuh"
 
 extern "C" __global__ void __launch_bounds__(256, 4)
-    list_batch(const int* __restrict__ offsets, index_t count, int batches, index_t run,
-               index_t step, index_t n, const double* __restrict__ weights,
-               index_t* __restrict__ listed, double* __restrict__ batch_weights) {
+    list_batch(const int* __restrict__ offsets, index_t count, int batches, int run, int step,
+               index_t n, const double* __restrict__ weights, index_t* __restrict__ listed,
+               double* __restrict__ batch_weights) {
     if (global_thread() >= count) return;
     const index_t entry = blockIdx.y * count + global_thread();
     const index_t own = batch_row(offsets, batches, run, step, global_thread());

@@ -11,11 +11,12 @@ constexpr int LISTED_MEMBERS = 128;
 // Each group's counter has a cache line to itself, so that their atomics do not queue together.
 constexpr int COUNTER_STRIDE = 32;
 
-// `Batches.rows` in backends/state.py, for one entry. It is n or more for padding.
-__device__ __forceinline__ index_t batch_row(const int* offsets, int batches, index_t run,
-                                             index_t step, index_t entry) {
-    const index_t stretch = entry / run;
-    return (stretch * batches + (offsets[stretch] + step) % batches) * run + entry % run;
+// `Batches.rows` in backends/state.py, for one entry and a step within a pass. It is n or more for
+// padding.
+__device__ __forceinline__ index_t batch_row(const int* offsets, int batches, int run, int step,
+                                             unsigned entry) {
+    const unsigned stretch = entry / run, turn = static_cast<unsigned>(offsets[stretch]) + step;
+    return (static_cast<index_t>(stretch) * batches + turn % batches) * run + entry % run;
 }
 
 #endif

@@ -19,13 +19,12 @@ constexpr float PADDING_SCORE = 1e37f;
 extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
     choose_groups(const half_t* __restrict__ rows, const float* __restrict__ row_biases,
                   int is_gathered, int width, const int* __restrict__ offsets, index_t count,
-                  int batches, index_t run, index_t step, index_t n,
-                  const double* __restrict__ weights, const half_t* __restrict__ centers,
-                  const float* __restrict__ center_biases, const float* __restrict__ center_factors,
-                  int groups, const int* __restrict__ labels, int k,
-                  const int* __restrict__ center_groups, index_t* __restrict__ listed,
-                  double* __restrict__ batch_weights, int* __restrict__ pair_groups,
-                  int* __restrict__ pair_ranks, int* pair_counts) {
+                  int batches, int run, int step, index_t n, const double* __restrict__ weights,
+                  const half_t* __restrict__ centers, const float* __restrict__ center_biases,
+                  const float* __restrict__ center_factors, int groups,
+                  const int* __restrict__ labels, int k, const int* __restrict__ center_groups,
+                  index_t* __restrict__ listed, double* __restrict__ batch_weights,
+                  int* __restrict__ pair_groups, int* __restrict__ pair_ranks, int* pair_counts) {
     __shared__ index_t indices[TILE_ROWS];
     __shared__ float biases[TILE_ROWS];
     {

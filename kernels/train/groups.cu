@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const index_t group = global_thread() / d;
     if (group >= groups) return;
     const double* sum = sums + group * (d + 1);
-    if (sum[d] > 0.0) centroids[global_thread()] = sum[global_thread() % d] / sum[d];
+    if (sum[d] > 0.0) centroids[global_thread()] = sum[global_thread() - group * d] / sum[d];
 }
 
 // Sorts the pairs of choose_groups.cu by group. Each block works out where the groups start for

@@ -56,7 +56,7 @@ __device__ __forceinline__ int rank_of(const double* keys, int k, int own, int e
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
     spare_worst(const double* __restrict__ valued, index_t clusters, int k, int count,
                 double* __restrict__ losses) {
-    const index_t cluster = global_thread() / WARP;
+    const unsigned cluster = global_warp();
     if (cluster >= clusters) return;
     const int rank = rank_of<true>(valued + cluster / k * k, k, cluster % k, count);
     if (rank < count && threadIdx.x % WARP == 0) losses[cluster] = infinity();
@@ -69,12 +69,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
                  index_t clusters, int k, int width, const index_t* __restrict__ most,
                  double neighbourly, double* __restrict__ valued, index_t* __restrict__ victims,
                  double* __restrict__ victim_losses, double* __restrict__ reaches) {
-    const index_t cluster = global_thread() / WARP, problem = cluster / k;
+    const unsigned cluster = global_warp(), problem = cluster / k;
     if (cluster >= clusters) return;
     const int rank = rank_of<false>(losses + problem * k, k, cluster % k, width);
     if (rank >= width || threadIdx.x % WARP != 0) return;
-    const index_t slot = problem * width + rank;
-    const double* own = usage + USAGES * cluster;
+    const unsigned slot = problem * width + rank;
+    const double* own = usage + USAGES * static_cast<index_t>(cluster);
     victims[slot] = cluster;
     victim_losses[slot] = losses[cluster];
     reaches[slot] = neighbourly * (own[UTILITY] / fmax(own[WEIGHT], 1e-300));
@@ -88,14 +88,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
                 index_t clusters, int k, int width, int count, const index_t* __restrict__ most,
                 int per_move, const double* __restrict__ victim_losses,
                 index_t* __restrict__ donors, double* __restrict__ donor_errors) {
-    const index_t cluster = global_thread() / WARP, problem = cluster / k;
+    const unsigned cluster = global_warp(), problem = cluster / k;
     if (cluster >= clusters) return;
     const int rank = rank_of<true>(valued + problem * k, k, cluster % k, count);
     if (rank >= count || threadIdx.x % WARP != 0) return;
     const bool is_donor =
         valued[cluster] > victim_losses[problem * width] && rank < per_move * most[problem];
-    donors[problem * count + rank] = is_donor ? cluster : -1;
-    donor_errors[problem * count + rank] = usage[USAGES * cluster + ERROR];
+    donors[problem * count + rank] = is_donor ? static_cast<index_t>(cluster) : -1;
+    donor_errors[problem * count + rank] = usage[USAGES * static_cast<index_t>(cluster) + ERROR];
 }
 
 // A weighted sample of each cluster's rows, which is empty for a negative one. A warp owns a
@@ -167,7 +167,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8)
                 const double gap = column < d ? center[column] - rival[column] : 0.0;
                 part += gap * gap;
             }
-            distance += lane_sum(part);
+            distance += lane_sum<WARP, 1>(part);
         }
         close |= distance < reach;
     }

@@ -28,7 +28,7 @@ __device__ __forceinline__ double write_center(double* center, int d, bool to_un
 #pragma unroll 2
         for (int column = threadIdx.x % WARP; column < d; column += WARP)
             length += value(column) * value(column);
-        length = sqrt(lane_sum(length));
+        length = sqrt(lane_sum<WARP, 1>(length));
     }
 #pragma unroll 2
     for (int column = threadIdx.x % WARP; length > 0.0 && column < d; column += WARP)

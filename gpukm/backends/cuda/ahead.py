@@ -3,7 +3,7 @@
 One kernel stands for its whole file. Each list is in the order of need.
 """
 
-from gpukm.backends.cuda import check, plan
+from gpukm.backends.cuda import plan
 from gpukm.backends.cuda.matrix import PLAIN_ROWS, DeviceMatrix
 from gpukm.backends.cuda.moments import defines_for
 from gpukm.backends.cuda.sources import Defines
@@ -35,7 +35,6 @@ def for_labelling(matrix: DeviceMatrix) -> None:
         and (tiles := plan.tensor_plan(matrix.d, matrix.runtime.limits))
     ):
         _prepare(matrix, defines_for(matrix.defines), "column_moments")
-        check.prepare(matrix.runtime, tiles)
         _prepare(matrix, tiles.defines, "nearest_tensor")
         _prepare(matrix, PLAIN_ROWS, "pack")
         _prepare(matrix, matrix.defines, "pack", "recheck")
@@ -56,7 +55,7 @@ def for_training(matrix: DeviceMatrix, has_groups: bool) -> None:
     if tiles:
         _prepare(matrix, tiles.defines, "score_batch_tensor", *["choose_groups"] * has_groups)
     if tiles and has_groups:
-        _prepare(matrix, _plain(d), "absorb_rows", "recheck")
+        _prepare(matrix, _plain(d), "absorb_rows")
         _prepare(matrix, {}, "sort_pairs")
     _prepare(matrix, own, "absorb_rows", "cut_sets")
     _prepare(matrix, {}, "pick_victims", "keep_scores", "rank_in_chunks", "add_partials")

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpukm.backends.cuda import plan, records
 from gpukm.backends.cuda.labelling import Job, TensorLabelling
-from gpukm.backends.cuda.matrix import PLAIN_ROWS, DeviceMatrix
+from gpukm.backends.cuda.matrix import DeviceMatrix
 from gpukm.backends.cuda.plan import TensorPlan
 from gpukm.backends.cuda.runtime import Runtime, run
 from gpukm.backends.cuda.status import Status
@@ -45,7 +45,7 @@ def tensor_filter(matrix: DeviceMatrix) -> TensorFilter | None:
     tiles = plan.tensor_plan(matrix.d, runtime.limits) if matrix.suits_tensor_cores else None
     if tiles is None:
         return None
-    if (outcome := verdict(runtime, tiles)) == PASSED:
+    if (outcome := verdict(runtime, tiles, matrix.element)) == PASSED:
         return TensorFilter(matrix, tiles)
     runtime.distrust_tensor_cores()
     warnings.warn(
@@ -74,47 +74,40 @@ def all_verdicts(runtime: Runtime) -> dict[str, str]:
     return {name: verdict(runtime, tiles) for name, tiles in plans.items()}
 
 
-def _known(runtime: Runtime) -> dict[str, str]:
-    if runtime not in _verdicts:
-        stored = records.read(runtime.identity, "check")
-        _verdicts.setdefault(runtime, stored if isinstance(stored, dict) else {})
-    return _verdicts[runtime]
+def verdict(runtime: Runtime, tiles: TensorPlan, element: str = "float32") -> str:
+    """PASSED, or what went wrong with this default plan. It is checked once, and remembered.
 
-
-def prepare(runtime: Runtime, tiles: TensorPlan) -> None:
-    """Start compiling what the check of this plan needs, if that is still to come."""
-    if tiles.name not in _known(runtime):
-        runtime.prepare("nearest_tensor", tiles.defines)
-        for kernel in ("pack", "recheck"):
-            runtime.prepare(kernel, PLAIN_ROWS)
-
-
-def verdict(runtime: Runtime, tiles: TensorPlan) -> str:
-    """PASSED, or what went wrong with this default plan. It is checked once, and remembered."""
+    If NumPy has floats of the caller's `element` type, the check shares the caller's kernels.
+    """
     with _lock:
-        known = _known(runtime)
+        if runtime not in _verdicts:
+            stored = records.read(runtime.identity, "check")
+            _verdicts[runtime] = stored if isinstance(stored, dict) else {}
+        known, dtype = _verdicts[runtime], element if element.startswith("float") else "float64"
         if tiles.name not in known:
-            prepare(runtime, tiles)
             runtime.cupy.cuda.runtime.deviceSynchronize()  # an earlier fault is not the plan's
             widest = default_plans(runtime.limits)[tiles.name]
             known[tiles.name] = outcome_of(
-                runtime, lambda: check_plan(runtime, widest, widest.width - RAGGED)
+                runtime, lambda: check_plan(runtime, widest, widest.width - RAGGED, dtype)
             )
             with suppress(OSError):  # each process then checks for itself
                 records.write(runtime.identity, "check", known)
         return known[tiles.name]
 
 
-def check_plan(runtime: Runtime, tiles: TensorPlan, d: int) -> None:
+def check_plan(runtime: Runtime, tiles: TensorPlan, d: int, dtype: str = "float32") -> None:
     """Raises `CheckFailed`. One of the cases shares the centres out between two blocks.
 
-    The rows go up in float64 and are measured here, which leaves the fewest kernels to compile.
+    The rows are measured on the host, which saves compiling a kernel for their odd width.
     """
-    for ranges, (name, rows, centers) in zip((1, 2, 1), hard_cases(d), strict=True):
-        wide, mean = runtime.upload(rows, np.float64), rows.mean(axis=0, dtype=np.float64)
-        bounds = Moments(len(rows), mean, np.nan, abs(rows - mean).max(), abs(rows).max())
+    for ranges, (name, values, centers) in zip((1, 2, 1), hard_cases(d), strict=True):
+        rows = values.astype(dtype)
+        mean = rows.mean(axis=0, dtype=np.float64)
+        bounds = Moments(len(rows), mean, np.nan, abs(rows - mean).max(), float(abs(rows).max()))
         try:
-            Trial(runtime, tiles, wide, centers, ranges, bounds).check(rows, centers)
+            Trial(runtime, tiles, runtime.upload(rows), centers, ranges, bounds).check(
+                rows, centers
+            )
         except CheckFailed as failure:
             raise CheckFailed(f"{failure} on {name}") from None
 
@@ -171,6 +164,7 @@ class Trial:
         default = plan.tensor_plan(matrix.d, runtime.limits._replace(trusts_tensor_cores=True))
         assert default
         runtime.prepare("nearest_tensor", tiles.defines)
+        runtime.prepare("recheck", matrix.defines)
         self._tensor = TensorFilter(matrix, default, keeps_copy=True)
         labels, on_device = runtime.empty(matrix.n, np.int32), runtime.upload(centers, np.float64)
         self.job = Job.of(matrix, on_device, 1, labels, Status(runtime))

@@ -119,7 +119,11 @@ class TensorLabelling:
             stages.append(self._in_int8(crowded=crowded, crowded_count=count, **optional))
             optional |= {"listed": crowded, "listed_count": count}
         recheck = _recheck(job, self._tensor, self.centers)
-        return [*stages, [self._pack_centers, *self._in_half(**optional)], [recheck]]
+        return [*stages, self.half_pass(**optional), [recheck]]
+
+    def half_pass(self, **optional: Any) -> list[Launch]:
+        """It labels every row that it covers, though the ambiguous ones perhaps wrongly."""
+        return [self._pack_centers, *self._in_half(**optional)]
 
     def launches(self, **optional: Any) -> list[Launch]:
         return [launch for stage in self.stages(**optional) for launch in stage]

@@ -13,6 +13,7 @@ from gpukm.backends.cuda.runtime import Launch, run
 from gpukm.backends.cuda.sources import Defines
 from gpukm.backends.cuda.status import Status
 from gpukm.backends.cuda.tensor import TensorFilter
+from gpukm.backends.cuda.tuned import Filters
 
 
 class Search:
@@ -45,6 +46,14 @@ class Search:
 
     def once(self) -> Any:
         run(self.launches())
+        return self.labels
+
+    def roughly(self) -> Any:
+        """Labels of one problem that may be wrong at near-ties, but never depend on tuning."""
+        if not self.tensor:
+            return self.once()
+        job = Job.of(self.matrix, self.centers, 1, self.labels, self.status)
+        run(TensorLabelling(job, self.tensor, Filters(self.tensor.tiles)).half_pass())
         return self.labels
 
     def launches(self, moved: tuple[Any, Any] | None = None) -> list[Launch]:

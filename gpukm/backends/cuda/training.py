@@ -82,7 +82,7 @@ class _Step:
         if not self.is_packed:
             run(scoring.repack)
         for lister in scoring.listers:
-            lister.change({"step": step})
+            lister.change({"step": step % self.batches.count})
         if scoring.chooser:
             scoring.chooser.change({"labels": into.labels})
         run(scoring.launches)
@@ -144,9 +144,9 @@ class CudaTable(CenterTable):
         thinning.thin(self.runtime, scored, into, len(self.centers))
         return True
 
-    def regroup(self, centers: Block, centroids: Any) -> bool:
+    def regroup(self, centers: Any, centroids: Any) -> bool:
         runtime, centroids = self.runtime, on_device(self.runtime, centroids, np.float64)
-        labels = centers.nearest(centroids)
+        labels = centers.search(centroids).roughly()
         runtime.spread_over(
             "move_centroids", {}, centroids.size, 256, sums=centers.sums(labels, len(centroids)),
             groups=len(centroids), d=centers.d, centroids=centroids,

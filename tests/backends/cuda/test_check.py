@@ -19,6 +19,7 @@ TRUNCATING = (
     "mma(scores[down][across], a[down], b[0], b[1]); for (sum_t& s : scores[down][across])"
     " s = __int_as_float(__float_as_int(s) & ~31);",
 )
+NO_RECHECK = ("if (!is_clear) {", "if (false) {")
 # Every other row gets a wrong label.
 MISLABELLING = ("labels[number] = leader.center;", "labels[number] = leader.center ^ (row % 2);")
 
@@ -65,7 +66,7 @@ def test_a_damaged_or_unwritable_cache_only_repeats_the_check(emulate, own_cache
         (TRUNCATING, "less accurate"),
         (("const bool is_bounded", "error = 0; const bool is_bounded"), "bound is too"),
         (("a[down], b[0], b[1]", "a[down], b[0], b[2]"), "bound is too"),
-        (("if (!is_clear) {", "if (false) {"), "a label is wrong on near-ties"),
+        (NO_RECHECK, "a label is wrong on near-ties"),
         (("copy_next();\n            if", "copy_next(); __trap(); if"), "trap"),
     ],
     ids=["rounding", "zero bound", "fragment", "no re-check", "crash"],
@@ -78,6 +79,23 @@ def test_a_card_that_fails_falls_back_and_warns(plant, run, fault, complaint):
             predict()
         assert len(caught) == 1 and card.counts["nearest_tiled"] == 2
         assert is_first or not card.counts["nearest_tensor"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int16"])
+def test_the_check_is_as_sharp_for_other_types_of_rows(emulate, plant, run, dtype):
+    def predict_rounded():
+        rows = (X * 8).astype(dtype)
+        labels = with_centers(CENTERS * 8, "cuda").predict(rows)
+        assert_array_equal(labels, reference.labels(rows, CENTERS * 8))
+
+    emulate(checks=True)
+    with warnings.catch_warnings(action="error"):
+        predict_rounded()
+    for fault, complaint in ((TRUNCATING, "less accurate"), (NO_RECHECK, "wrong on near-ties")):
+        run("tune", "--reset")
+        plant(*fault, checks=True)
+        with pytest.warns(UserWarning, match=complaint):
+            predict_rounded()
 
 
 def test_info_shows_the_verdict(plant, emulate, run):

@@ -9,7 +9,7 @@ import pytest
 
 from bench.dry_run import card, cases, first_fit, measure
 from bench.dry_run.__main__ import main
-from gpukm.backends.cuda import check, plan, runtime, sources
+from gpukm.backends.cuda import plan, runtime, sources
 from tests.helpers import tune
 
 SMALL = {
@@ -65,7 +65,6 @@ def test_a_large_fit_starts_to_compile_all_that_it_needs_before_it_seeds(monkeyp
 
         return noted
 
-    monkeypatch.setattr(check, "prepare", lambda *ignored: None)
     monkeypatch.setattr(runtime.Runtime, "prepare", noting(prepared, prepare))
     monkeypatch.setattr(runtime.Runtime, "bind", noting(launched, bind))
     measure(partial(cases.default_fit, *shape), 1)
