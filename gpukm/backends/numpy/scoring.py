@@ -15,6 +15,8 @@ ABSOLUTE_ERROR = 2.0**-100
 # Up to these sizes, NumPy is faster with one long line per column or per centre.
 FEW_COLUMNS = 24
 FEW_CENTERS = 128
+# Rows that are gathered for dot products stay in cache up to this many values.
+PAIR_VALUES = 2**16
 
 
 class Packed(NamedTuple):
@@ -138,6 +140,19 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     scores = np.empty((k, count, n), matrix.dtype)
     np.matmul(matrix, rows.mT, out=scores.swapaxes(0, 1))
     return scores.reshape(k, -1).T
+
+
+def pair_scores(
+    rows: np.ndarray, lines: np.ndarray | None, matrix: np.ndarray, centers: np.ndarray
+) -> np.ndarray:
+    """The dot products of `rows[lines]`, or all rows, with as many columns of `matrix[centers]`."""
+    scores, d = np.empty(len(centers), rows.dtype), rows.shape[1]
+    step = PAIR_VALUES // d + 1
+    for start in range(0, len(centers), step):
+        part = slice(start, start + step)
+        own = rows[part] if lines is None else rows[lines[part]]
+        np.vecdot(own, matrix.take(centers[part], axis=0)[:, :d], out=scores[part])
+    return scores
 
 
 def scale_for(extents: np.ndarray) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.metric import ordered_sum
+from gpukm.backends.numpy import screen
 from gpukm.backends.numpy.dense import DenseTiles, Index
 from gpukm.backends.numpy.prepared import PreparedRows, is_plain, scorer_for_one_use
 from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
@@ -48,8 +49,27 @@ def nearest(tiles: DenseTiles, centers: np.ndarray) -> np.ndarray:
     labels, left = np.empty(tiles.n, np.int32), None
     if tiles.d == 1 and len(centers) > FEW_COLUMNS and is_plain(tiles) and tiles.affine is None:
         left = _label_by_position(tiles, centers[:, 0].astype(np.float64), labels)
-    Search(tiles, centers).label(left, labels)
+    search = Search(tiles, centers)
+    if is_plain(tiles) and screen.may_pay(tiles.n, *centers.shape):
+        left = _label_by_screen(search, labels)
+    search.label(left, labels)
     return labels
+
+
+def _label_by_screen(search: "Search", labels: np.ndarray) -> np.ndarray | None:
+    """Returns the rows that are left, or None for all."""
+    n = len(labels)
+    probes = search.packed(np.arange(0, n, max(n // screen.PROBE_ROWS, 1)))
+    if search.scorer.dtype is not np.float32 or not (
+        own := screen.screen_for(search.scorer, probes)
+    ):
+        return None
+
+    def label(tile: slice) -> None:
+        labels[tile] = own.labels(search.packed(tile))
+
+    map_tiles(label, n, own.tile_rows)
+    return np.flatnonzero(labels < 0)
 
 
 def _label_by_position(tiles: DenseTiles, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
