@@ -23,7 +23,7 @@ def principal_axes(rows: np.ndarray, power_steps: int = 1) -> Iterator[np.ndarra
     shift, most = SHIFT * max(float(np.vdot(rows, rows)), 1) / d, min(n, d)
     step = WIDTH_STEP * -(-most // (WIDTH_STEP * MOST_BLOCKS))
     axes, found = np.empty((d, most), np.float32, "F"), 0
-    for width in [*range(step - 2, most - 2, step), most]:
+    for width in range(step - 2, most - 2, step):
         earlier = axes[:, :found]
         block = rows[rng.integers(n, size=width - found)].T
         block += np.float32(SHIFT**0.5) * rng.standard_normal(block.shape, np.float32)
@@ -31,5 +31,6 @@ def principal_axes(rows: np.ndarray, power_steps: int = 1) -> Iterator[np.ndarra
             block -= earlier @ (earlier.T @ block)
             block = (rows.T @ (rows @ block) if gram is None else gram @ block) + shift * block
             block = np.linalg.qr(block - earlier @ (earlier.T @ block)).Q
-        axes[:, found:width], found = block - earlier @ (earlier.T @ block), width
+        block -= earlier @ (earlier.T @ block)  # once is not enough after heavy cancellation
+        axes[:, found:width], found = block / np.linalg.norm(block, axis=0), width
         yield axes[:, :width]

@@ -127,6 +127,7 @@ class Start(NamedTuple):
     origins: np.ndarray  # each problem's mean
     scatters: np.ndarray  # its mean squared distance from that
     errors: np.ndarray  # and from the centres, which says what precision will do
+    head: int = 0  # as in `Projection`
 
 
 class Projection(NamedTuple):
@@ -134,6 +135,7 @@ class Projection(NamedTuple):
 
     origin: np.ndarray
     axes: np.ndarray
+    head: int = 0  # if not 0, this many leading columns pick two centres for the rest to judge
 
 
 class Groups(NamedTuple):

@@ -157,7 +157,8 @@ def one_run(
     if plan.passes and isinstance(rows, Block):
         rows.expect_training(k >= TUNING.two_level_clusters)
     if monitor.checkpoint and (saved := monitor.checkpoint.saved):
-        projection = Projection(saved["origin"], saved["axes"]) if "axes" in saved else None
+        fields = [saved[name] for name in Projection._fields if name in saved]
+        projection = Projection(*fields) if fields else None
         sample, centers = None, saved["centers"]
     else:
         sample, centers, projection = _auto_start(rows, settings, plan, rng, monitor)

@@ -38,7 +38,9 @@ def _first_centroids(
     centers: Block, outer: Start, count: int, rng: np.random.Generator
 ) -> BackendArray:
     seeds = centers.as_centers(rng.choice(centers.n, count, replace=False))
-    start = outer._replace(centers=seeds, tallies=np.ones((count, 3)), errors=outer.scatters)
+    start = outer._replace(
+        centers=seeds, tallies=np.ones((count, 3)), errors=outer.scatters, head=0
+    )
     coarse = Trainer(centers, start, partition(centers, BATCHES, count, rng))
     for step in range(STEPS):
         coarse.step(step, DECAY)

@@ -53,11 +53,11 @@ def train(
     With a `projection`, `centers` are in it, but the result is not.
     """
     if not projection:
-        trainer = _trained(rows, centers, passes, most_passes, rng, monitor, 0)
+        trainer = _trained(rows, centers, passes, most_passes, rng, monitor)
         return rounded(rows, trainer.settled_centers())[1]
     view = projected(rows, projection)
     hidden = max(float(rows.scatter.totals[0] - view.scatter.totals[0]), 0)
-    trainer = _trained(view, centers, passes, most_passes, rng, monitor, hidden)
+    trainer = _trained(view, centers, passes, most_passes, rng, monitor, hidden, projection.head)
     return rounded(rows, lifted(rows, projection, trainer))[1]
 
 
@@ -68,9 +68,10 @@ def _trained(
     most_passes: float,
     rng: np.random.Generator,
     monitor: Monitor,
-    hidden: float,
+    hidden: float = 0,
+    head: int = 0,
 ) -> Trainer:
-    """`hidden` is the inertia that a projection leaves out."""
+    """`hidden` is the inertia that a projection leaves out, and `head` is that projection's."""
     k, per_pass = len(centers) // rows.problems, TUNING.rounds_per_pass
     wanted = min(max(2 * rows.length // k, TUNING.fewest_batches), TUNING.most_batches)
     batches = partition(rows, wanted // per_pass * per_pass, k, rng)
@@ -81,10 +82,10 @@ def _trained(
     course = _Course(planned, planned, allowed, most_moves, restarted)
     if saved and "record_rows" in saved:
         course = _Course(**{name: saved[name] for name in vars(course)})
-        trainer = Trainer.restored(rows, batches, saved)
+        trainer = Trainer.restored(rows, batches, saved, head)
     else:
         start = start_from(rows, centers, mean_errors(rows, centers, rng), TUNING.hartigan)
-        trainer = Trainer(rows, start, batches)
+        trainer = Trainer(rows, start._replace(head=head), batches)
         groups.regroup(trainer, rng)
         if saved:  # format 1 kept another record, which one more pass replaces
             course.done = min(round(saved["done"] / saved["planned"] * planned), planned - 1)

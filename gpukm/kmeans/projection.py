@@ -6,16 +6,15 @@ mean of its rows, and the final labels and inertia are exact.
 
 import numpy as np
 
+from gpukm.backends.axes import WIDTH_STEP, principal_axes
 from gpukm.backends.metric import COSINE, EUCLIDEAN
 from gpukm.backends.protocol import Block, Rows
 from gpukm.backends.state import Projection
 from gpukm.kmeans.training import Trainer, record_room
 from gpukm.kmeans.tuning import TUNING
 
-# Widths are multiples of this, less the two columns that scoring adds.
-WIDTH_STEP = 16
-# An eigendecomposition takes about as long as this many d³ multiply-adds in a product.
-EIGEN_COST = 40
+POWER_STEPS = 2
+WIDEST = 0.9  # of the columns
 # A projected copy is kept if it takes no more than this, or than the memory limit allows.
 KEPT_BYTES = 3 * 2**26
 # Projected rows are coarser than the rows, so errors below this share of the scatter would blur.
@@ -27,13 +26,18 @@ def _is_kept(rows: Rows, width: int) -> bool:
     return rows.placement != "distributed" and 2 * rows.n * width <= room
 
 
-def _pays(rows: Rows, k: int, passes: float, width: int, has_axes: bool) -> bool:
+def _head_cost(k: int, width: int, head: int) -> int:
+    return k * head + TUNING.head_overhead * width
+
+
+def _pays(rows: Rows, k: int, passes: float, width: int, has_axes: bool, head: int = 0) -> bool:
     n, d = rows.n, rows.d
     if k >= TUNING.two_level_clusters:
         k = TUNING.searched_clusters(k)
     per_column = n * passes * (k + TUNING.column_overhead)
     cost = per_column * width + n * d * width * (1 if _is_kept(rows, width) else passes + 1)
-    cost += 0 if has_axes else d * d * (TUNING.axis_rows / 2 + EIGEN_COST * d)
+    cost -= n * passes * (k * width - _head_cost(k, width, head)) if head else 0
+    cost += 0 if has_axes else 4 * d * TUNING.axis_rows * width
     return cost < TUNING.projected_share * per_column * d
 
 
@@ -57,16 +61,22 @@ def projection_for(
     origin = (rows.scatter.means[0] * (not rows.metric.is_unit)).astype(rows.center_dtype)
     points = (sample.as_centers(rng.permutation(sample.n)) - origin).astype(np.float32, copy=False)
     learnt = points[-TUNING.axis_rows :]
-    axes = np.linalg.eigh(learnt.T @ learnt)[1][:, ::-1]
     means = _rough_centers(rows.backend.load(learnt, None, EUCLIDEAN), min(k, len(learnt) // 16))
     # The loss from a given regret grows with k, as centres come to differ in finer ways.
-    width, error = _narrowest(
-        points[: TUNING.probe_rows] @ axes, means @ axes, TUNING.regret / max(k, 256) / effort**2
-    )
-    if not width or not _pays(rows, k, passes, width, True):
+    most_regret = TUNING.regret / max(k, 256) / effort**2
+    axes, head, error = _narrowest(learnt, points[: TUNING.probe_rows], means, most_regret)
+    if axes is None:
         return None
-    axes = np.ascontiguousarray(axes[:, :width])
-    return None if _hides_far_rows(points, axes, error) else Projection(origin, axes)
+    width = axes.shape[1]
+    # The two-level search has no use for a head.
+    if (
+        k >= TUNING.two_level_clusters
+        or _head_cost(k, width, head) > TUNING.projected_share * k * width
+    ):
+        head = 0
+    if not _pays(rows, k, passes, width, True, head) or _hides_far_rows(points, axes, error):
+        return None
+    return Projection(origin, np.ascontiguousarray(axes), head)
 
 
 def _rough_centers(rows: Block, k: int) -> np.ndarray:
@@ -78,18 +88,30 @@ def _rough_centers(rows: Block, k: int) -> np.ndarray:
     return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
 
 
-def _narrowest(probes: np.ndarray, centers: np.ndarray, most_regret: float) -> tuple[int, float]:
-    """The fewest columns, or 0, whose nearest centre is nearly as near; and the mean error."""
+def _narrowest(
+    learnt: np.ndarray, probes: np.ndarray, centers: np.ndarray, most_regret: float
+) -> tuple[np.ndarray | None, int, float]:
+    """The fewest axes whose nearest centre is nearly as near, their head, and the mean error.
+
+    The head is the fewest of which one of the two nearest is.
+    """
     truth = np.vecdot(centers, centers) - 2 * probes @ centers.T
-    nearest, scores, start = truth.min(axis=1), np.zeros_like(truth), 0
-    error = float((nearest + np.vecdot(probes, probes)).mean())
-    for width in range(2 * WIDTH_STEP - 2, 3 * probes.shape[1] // 4, WIDTH_STEP):
-        own = centers[:, start:width]
-        scores += np.vecdot(own, own) - 2 * probes[:, start:width] @ own.T
-        found, start = truth[np.arange(len(truth)), scores.argmin(axis=1)], width
-        if (found - nearest).mean() < most_regret * error:
-            return width, error
-    return 0, error
+    nearest, scores, lines = truth.min(axis=1), np.zeros_like(truth), np.arange(len(truth))
+    error, width, head = float((nearest + np.vecdot(probes, probes)).mean()), 0, 0
+    truth -= nearest[:, None]
+    for axes in principal_axes(learnt, POWER_STEPS):
+        own, block, width = centers @ axes[:, width:], axes[:, width:], axes.shape[1]
+        if width > WIDEST * len(axes):
+            break
+        scores += np.vecdot(own, own) - (probes @ block) @ (2 * own.T)
+        first, rest = scores.argmin(axis=1), scores.copy()
+        rest[lines, first] = np.inf
+        regrets = truth[lines, first], truth[lines, rest.argmin(axis=1)]
+        if not head and np.minimum(*regrets).mean() < most_regret * error:
+            head = width
+        if width > WIDTH_STEP and regrets[0].mean() < most_regret * error:
+            return axes, head or width, error
+    return None, 0, error
 
 
 def _hides_far_rows(points: np.ndarray, axes: np.ndarray, error: float) -> bool:

@@ -167,10 +167,10 @@ class Trainer:
         return {name: self.backend.to_host(array) for name, array in arrays.items()}
 
     @classmethod
-    def restored(cls, rows: Rows, batches: Batches, state: State) -> "Trainer":
+    def restored(cls, rows: Rows, batches: Batches, state: State, head: int) -> "Trainer":
         start = start_from(rows, state["centers"], state["errors"], TUNING.hartigan)
         batches = replace(batches, offsets=state["offsets"])
-        trainer = cls(rows, start._replace(tallies=state["tallies"]), batches)
+        trainer = cls(rows, start._replace(tallies=state["tallies"], head=head), batches)
         trainer._keep(trainer.record, Record(*(state[f"record_{name}"] for name in Record._fields)))
         if "groups" in state:
             trainer.table.groups = Groups(state["centroids"], state["groups"])

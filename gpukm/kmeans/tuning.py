@@ -98,7 +98,9 @@ class Tuning:
     probe_rows: int = 1024
     # The nearest centre in the projection may be farther than the true one by this over k, as a
     # share of the error. On sentence and token embeddings that costs about 0.1% of inertia.
-    regret: float = 0.3
+    regret: float = 0.1
+    # Scoring two centres one by one costs as much as this many in a product.
+    head_overhead: int = 64
     # A row this many errors away in the axes left out might deserve a centre of its own.
     most_hidden: float = 4
     # The axes left out may hold this share of the seeds' error in those kept.

@@ -88,6 +88,6 @@ def test_axes_are_orthonormal_and_lead(n, rank):
     rng = np.random.default_rng(5)
     rows = rng.normal(size=(n, rank)) @ falling(rank, rng) if rank < D else falling(n, rng)
     first, *_, last = principal_axes(rows)
-    assert_allclose(last.T @ last, np.eye(min(n, D)), atol=1e-3)
+    assert_allclose(last.T @ last, np.eye(last.shape[1]), atol=1e-3)
     best = np.square(np.linalg.svd(rows, compute_uv=False)[: first.shape[1]]).sum()
     assert np.square(rows @ first).sum() >= 0.97 * best

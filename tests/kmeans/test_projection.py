@@ -60,6 +60,20 @@ def test_a_falling_spectrum_loses_little(widths, monkeypatch, metric, kept_bytes
     assert narrow < 1.01 * model.fit(X).inertia_ and widths == [30, None]
 
 
+def test_a_head_loses_little_and_resumes(widths, monkeypatch, tmp_path):
+    monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
+    X, path, saved = rows_of("falling"), tmp_path / "fit.npz", []
+    model = KMeans(K, random_state=0, device="cpu", checkpoint=path)
+    whole = model.fit(X).inertia_
+    choose = fit.projection_for
+    monkeypatch.setattr(fit, "projection_for", lambda *given: choose(*given)._replace(head=4))
+    model.set_params(callback=lambda entry: saved.append(path.read_bytes())).fit(X)
+    assert whole != model.inertia_ < 1.1 * whole
+    centers = model.cluster_centers_.tobytes()
+    path.write_bytes(saved[1])
+    assert model.fit(X).cluster_centers_.tobytes() == centers
+
+
 @pytest.mark.parametrize("kind", ["flat", "quiet columns"])
 def test_what_needs_every_column_is_left_alone(widths, kind):
     KMeans(K, random_state=0, device="cpu").fit(rows_of(kind))

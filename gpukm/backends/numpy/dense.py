@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukm.backends.arrays import widen_bfloat16
 from gpukm.backends.metric import RIGHT_ANGLE, Metric, apply_affine, ordered_sum
-from gpukm.backends.numpy.scoring import Scorer
+from gpukm.backends.numpy.scoring import Scorer, squared_lengths
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
 from gpukm.backends.state import Moments
@@ -112,7 +112,7 @@ class DenseTiles:
             elif exact:
                 result[tile] = ordered_sum(np.square(gaps, out=gaps))
             else:
-                np.einsum("ij,ij->i", gaps, gaps, out=result[tile])
+                result[tile] = squared_lengths(gaps)
 
         self.map(measure, len(labels))
         return self.with_right_angles(result, slice(None) if index is None else index)

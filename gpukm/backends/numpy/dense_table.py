@@ -11,6 +11,7 @@ from gpukm.backends.numpy.scoring import (
     FEW_CENTERS,
     FEW_COLUMNS,
     lowest,
+    pair_scores,
     product,
     shift_and_scale,
     squared_lengths,
@@ -22,6 +23,26 @@ from gpukm.backends.numpy.table import FLOAT32_TIGHTNESS, Found, HostTable, join
 from gpukm.backends.numpy.threads import THREAD_WORK, map_problems, map_tiles
 from gpukm.backends.protocol import PROBES, Rows
 from gpukm.backends.state import Groups, Start
+
+# How well a row's columns past the head are taken to line up with a centre's. It is near 0 for most
+# centres, but only the nearest few matter. From 0.3 to 0.7 the inertia is about the same.
+REST_COSINE = 0.5
+
+
+def _heads(packed: np.ndarray, head: int, cosine: float = 1) -> np.ndarray:
+    """`packed`, with the columns past `head` replaced by `cosine` times their length."""
+    rests = cosine * np.sqrt(squared_lengths(packed[:, head:-2]))
+    return np.hstack([packed[:, :head], rests[:, None], packed[:, -2:]])
+
+
+def _two_by_head(rows: np.ndarray, heads: np.ndarray, matrix: np.ndarray) -> Found:
+    """Score in full only the two centres that the leading columns favour."""
+    estimates = _heads(rows, heads.shape[1] - 3) @ heads.T
+    first = estimates.argmin(axis=1)
+    estimates[np.arange(len(first)), first] = np.inf
+    second = estimates.argmin(axis=1)
+    own, other = (pair_scores(rows, None, matrix, centers) for centers in (first, second))
+    return np.where(other < own, second, first), np.minimum(own, other), np.maximum(own, other)
 
 
 class DenseTable(HostTable):
@@ -39,6 +60,7 @@ class DenseTable(HostTable):
         self.matrix: np.ndarray = np.empty((self.count, rows.d + 2), self.dtype)
         self.slots = np.arange(self.count)  # where each centre is in `matrix`
         self.batch: np.ndarray = np.empty((0, 0))
+        self.head = start.head
         self._arranged: Groups | None = None
         self.place(np.arange(self.count), start.centers)
 
@@ -76,6 +98,8 @@ class DenseTable(HostTable):
 
         def score(problems: slice, tile: slice) -> Found:
             rows, matrix = pack(problems, tile), self.matrix.reshape(-1, k, d + 2)[problems]
+            if heads is not None:
+                return _two_by_head(rows[0], heads, self.matrix)
             if self.needs_gaps or k > CENTERS_PER_TILE:
                 labels, best, second = best_two(lambda part: product(rows, matrix[:, part]), k)
             else:
@@ -90,6 +114,7 @@ class DenseTable(HostTable):
 
         if self.groups:
             return self._search_groups(np.concatenate(map_tiles(probe, count, 2**18 // (d + 64))))
+        heads = _heads(self.matrix, self.head, -REST_COSINE) if self.head else None
         largest = min(tile_rows(k, d), max(count // 2 + 1, THREAD_WORK // (k * (d + 32))))
         return joined(map_problems(score, self.problems, count // self.problems, largest))
 

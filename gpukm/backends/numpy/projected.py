@@ -33,7 +33,7 @@ class ProjectedTiles(_View):
         self._source, self._projection = source, projection
 
     def stored(self, index: Index) -> np.ndarray:
-        rows, (origin, axes) = self._source.read(index), self._projection
+        rows, (origin, axes, _) = self._source.read(index), self._projection
         return (rows - origin).astype(np.float32, copy=False) @ axes
 
 
