@@ -56,6 +56,7 @@ def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Sched
     usual = max(TUNING.usual_passes, spare)
     if is_batch:
         spare, usual = 0, max(TUNING.fewest_batch_passes, TUNING.batch_rows * k / n)
+        usual = min(usual, TUNING.most_batch_passes)
     enough = max(TUNING.fewest_passes, TUNING.settling_rows * k / n)
     passes = min(usual, TUNING.most_passes, enough)
     is_light = k * rows.width <= TUNING.light_row and n > 200 * k and not is_batch

@@ -63,9 +63,11 @@ class Tuning:
     # Centres that have each seen this many rows are settled, if every row has been seen.
     settling_rows: int = 4000
     fewest_passes: float = 1.25
-    # Problems of a batch stop once each centre has seen this many rows, within 1% of a single fit.
-    batch_rows: int = 640
+    # Problems of a batch stop once each centre has seen this many rows, within these passes. That
+    # ends below 25 Lloyd iterations from random rows; twice as many gain about 1% on short rows.
+    batch_rows: int = 320
     fewest_batch_passes: float = 2
+    most_batch_passes: float = 4
     # A batch has about half a row a cluster, within these counts a pass: more steps cost more in
     # updates than they gain.
     fewest_batches: int = 12

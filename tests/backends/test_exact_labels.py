@@ -153,3 +153,18 @@ def test_one_column_with_ties_and_copies_of_centres():
     centers = rng.integers(-40, 40, size=(60, 1)) * 2.0
     X = np.r_[np.arange(-90, 90, 0.5), rng.normal(0, 50, 9000), 1e30, -1e-200][:, None]
     assert_array_equal(with_centers(centers, "cpu").predict(X), reference.labels(X, centers))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("k", [1, 5, 200])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_column_at_every_scale_and_beside_every_midpoint(dtype, k, seed):
+    rng, lowest = np.random.default_rng(seed), -44 if dtype == np.float32 else -200
+    centers = (rng.normal(size=k) * 10 ** rng.uniform(lowest * (seed > 0), 1, k)).astype(dtype)
+    centers[-1] = np.nextafter(centers[0], dtype(1))
+    middles = np.convolve(np.sort(centers).astype(float), [0.5, 0.5]).astype(dtype)
+    beside = [np.nextafter(middles, dtype(side)) for side in (-100, 100)]
+    anywhere = rng.normal(size=9000) * 10 ** rng.uniform(lowest, 30, 9000)
+    X = np.concatenate([middles, *beside, centers, anywhere]).astype(dtype)[:, None]
+    labels = with_centers(centers[:, None], "cpu").predict(X)
+    assert_array_equal(labels, np.square(X.astype(float) - centers).argmin(axis=1))

@@ -93,19 +93,21 @@ class DenseTiles:
         return Scorer(centers, dtype)
 
     def pair_distances(
-        self, index: np.ndarray | None, centers: np.ndarray, labels: np.ndarray, exact: bool = False
+        self, index: Index | None, centers: np.ndarray, labels: np.ndarray, exact: bool = False
     ) -> np.ndarray:
         """Direct float64 distances from rows (all, or `index`) to `centers[labels]`.
 
         With `exact`, they are summed in the order that defines the nearest centre.
         """
-        result = np.empty(len(labels))
+        result, index = np.empty(len(labels)), slice(0, self.n) if index is None else index
         if len(labels) > 4 * len(centers):  # NumPy is slow to subtract across types
             centers = centers.astype(np.float64, copy=False)
 
         def measure(tile: slice) -> None:
-            gaps = self.dense(tile if index is None else index[tile])
-            gaps -= centers.take(labels[tile], axis=0)
+            gaps = self.dense(
+                shifted(tile, index.start) if isinstance(index, slice) else index[tile]
+            )
+            gaps -= centers if len(centers) == 1 else centers.take(labels[tile], axis=0)
             if self.power == 1:
                 np.abs(gaps, out=gaps)
                 result[tile] = ordered_sum(gaps) if exact else np.einsum("ij->i", gaps)
@@ -115,7 +117,7 @@ class DenseTiles:
                 result[tile] = squared_lengths(gaps)
 
         self.map(measure, len(labels))
-        return self.with_right_angles(result, slice(None) if index is None else index)
+        return self.with_right_angles(result, index)
 
     def with_right_angles(self, distances: np.ndarray, index: Index) -> np.ndarray:
         """`distances`, with the rule for rows that have no direction applied."""

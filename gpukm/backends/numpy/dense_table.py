@@ -18,7 +18,7 @@ from gpukm.backends.numpy.scoring import (
     two_lowest,
 )
 from gpukm.backends.numpy.search import CENTERS_PER_TILE, best_two, tile_rows
-from gpukm.backends.numpy.sums import tile_sums
+from gpukm.backends.numpy.sums import BINCOUNT_COLUMNS, tile_sums
 from gpukm.backends.numpy.table import FLOAT32_TIGHTNESS, Found, HostTable, joined
 from gpukm.backends.numpy.threads import THREAD_WORK, map_problems, map_tiles
 from gpukm.backends.protocol import PROBES, Rows
@@ -82,7 +82,7 @@ class DenseTable(HostTable):
     def search(self, tiles: DenseTiles, index: np.ndarray, earlier: np.ndarray) -> Found:
         k, d, count = self.k, self.d, len(index)
         if len(self.batch) != count:
-            by_column = d <= FEW_COLUMNS and k <= FEW_CENTERS
+            by_column = d <= (FEW_COLUMNS if k <= FEW_CENTERS else BINCOUNT_COLUMNS)
             self.batch = np.ones((count, d + 2), self.dtype, "F" if by_column else "C")
         if self.groups is not self._arranged:
             self._arrange()

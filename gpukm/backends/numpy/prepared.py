@@ -77,7 +77,7 @@ class PreparedRows:
 
     @classmethod
     def of(cls, tiles: DenseTiles, moments: Moments) -> "PreparedRows | None":
-        if not is_plain(tiles):
+        if not is_plain(tiles) or tiles.d == 1:
             return None
         matrix = tiles.matrix
         is_ready = matrix.dtype == np.float32 and matrix.flags.c_contiguous and matrix.flags.aligned

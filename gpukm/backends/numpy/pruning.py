@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.prepared import PreparedRows
-from gpukm.backends.numpy.search import Search, score_tile, tile_rows
+from gpukm.backends.numpy.search import Search, is_one_column, nearest, score_tile, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 
 # Below this many multiply-adds a pass, bounds cost more than they save.
@@ -23,7 +23,10 @@ class Labelling:
         self, tiles: DenseTiles, centers: np.ndarray, prepared: PreparedRows | None
     ) -> None:
         self.tiles, self.centers, self.prepared = tiles, centers, prepared
-        self.labels = np.empty(tiles.n, np.int32)
+        self.labels, self.prunes = np.empty(tiles.n, np.int32), False
+        if is_one_column(tiles):
+            self.labels = nearest(tiles, centers)
+            return
         self.upper, self.others = np.empty(tiles.n), np.empty(tiles.n)
         self.prunes = tiles.n * (len(centers) + 8) * (tiles.width + 24) > PRUNING_WORK
         bounds = (self.upper, self.others) if self.prunes else None
@@ -36,12 +39,15 @@ class Labelling:
         previous, self.centers = self.centers, centers
         if not len(moved):
             return moved, self.labels[:0]
-        search, n = Search(self.tiles, centers, self.prepared), self.tiles.n
         if not self.prunes:
             before = self.labels.copy()
-            search.label(None, self.labels)
+            if is_one_column(self.tiles):
+                self.labels[:] = nearest(self.tiles, centers)
+            else:
+                Search(self.tiles, centers, self.prepared).label(None, self.labels)
             changed = (before != self.labels).nonzero()[0]
             return changed, before[changed]
+        search, n = Search(self.tiles, centers, self.prepared), self.tiles.n
         is_heavy = len(centers) * self.tiles.width >= HEAVY_PRODUCT
         if is_heavy and len(moved) <= FEW_MOVED * len(centers):
             unsettled = self._unsettled_by_moved(search, moved, has_moved)

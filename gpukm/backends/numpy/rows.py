@@ -25,12 +25,15 @@ from gpukm.backends.numpy.search import nearest
 from gpukm.backends.numpy.sparse import SparseTiles
 from gpukm.backends.numpy.sparse_table import SparseTable
 from gpukm.backends.numpy.stack import PackedStack
-from gpukm.backends.numpy.sums import sums_by_label
+from gpukm.backends.numpy.sums import sums_by_label, totals_by_label
 from gpukm.backends.numpy.threads import CORES, map_tiles
 from gpukm.backends.protocol import Backend, Block, CenterTable, LloydSums, Rows
 from gpukm.backends.ranges import PairTiles, Reaches
 from gpukm.backends.state import Moments, Projection, Start
 from gpukm.errors import BadRow
+
+# Up to this width, storing every residual before adding them up is a good part of the work.
+STRIPED_COLUMNS = 16
 
 
 class NumpyBackend(Backend):
@@ -156,10 +159,16 @@ class NumpyRows(Block):
         if values is None:
             weights = weights if weights is None or listed is None else weights[listed]
             return sums_by_label(self.tiles, listed, labels, weights, k)
-        totals, labels = np.empty((k, 2)), labels.astype(np.intp)
-        totals[:, 0] = np.bincount(labels, values if weights is None else values * weights, k)
-        totals[:, 1] = np.bincount(labels, weights, k)
-        return totals
+        return totals_by_label(values.__getitem__, labels, weights, k)
+
+    def totals(self, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        if self.tiles.is_sparse or self.d > STRIPED_COLUMNS:
+            return super().totals(centers, labels)
+
+        def residuals(stripe: slice) -> np.ndarray:
+            return self.tiles.pair_distances(stripe, centers, labels[stripe])
+
+        return totals_by_label(residuals, labels, self.weights, len(centers))
 
     def distances(self, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
         scorer = scorer_for_one_use(self.tiles, centers, np.float64)

@@ -128,7 +128,13 @@ def shift_and_scale(rows: np.ndarray, origin: Any, scale: Any, out: np.ndarray) 
 
 
 def squared_lengths(rows: np.ndarray) -> np.ndarray:
-    is_long = rows.shape[-1] > 4 * FEW_COLUMNS and rows.strides[-1] == rows.itemsize
+    """Each way is the fastest for some rows. In float64, a row's result ignores its neighbours."""
+    d, is_by_row = rows.shape[-1], rows.strides[-1] == rows.itemsize
+    if d == 1:
+        return np.square(rows[..., 0])
+    if is_by_row and d <= FEW_COLUMNS and rows.dtype == np.float32 and rows.size > 2**10:
+        return np.square(rows) @ np.ones(d, np.float32)
+    is_long = is_by_row and d >= 2 * FEW_COLUMNS
     return np.vecdot(rows, rows) if is_long else np.einsum("...j,...j->...", rows, rows)
 
 
@@ -163,10 +169,10 @@ def scale_for(extents: np.ndarray) -> float:
 
 def lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's lowest score: its column (any one, in a tie) and its value."""
-    count, k = scores.shape
+    k = scores.shape[1]
     if scores.flags.c_contiguous or k > 256:
         labels = scores.argmin(axis=1)
-        return labels, scores[np.arange(count), labels]
+        return labels, scores.ravel("K").take(_cells(scores, labels))
     by_center = scores.T
     best = by_center.min(axis=0)
     marks = np.equal(by_center, best).view(np.uint8)
@@ -177,11 +183,16 @@ def lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def two_lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `lowest`, and the second-lowest value. Overwrites the lowest in `scores`."""
     labels, best = lowest(scores)
-    count = len(labels)
-    if scores.flags.f_contiguous:
-        scores.T.reshape(-1)[labels * count + np.arange(count)] = np.inf
-    else:
-        scores[np.arange(count), labels] = np.inf
-        if scores.shape[1] <= 1024:  # on short lines, argmin has less overhead than min
-            return labels, best, lowest(scores)[1]
+    scores.ravel("K")[_cells(scores, labels)] = np.inf
+    if scores.flags.c_contiguous and scores.shape[1] <= 1024:  # argmin has less overhead than min
+        return labels, best, lowest(scores)[1]
     return labels, best, scores.min(axis=1)
+
+
+def _cells(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where each row's label is in memory, since one index is faster than two."""
+    count, k = scores.shape
+    if scores.flags.c_contiguous:
+        return labels + np.arange(0, count * k, k)
+    assert scores.flags.f_contiguous
+    return labels * count + np.arange(count)

@@ -9,6 +9,7 @@ import numpy as np
 from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy import screen
 from gpukm.backends.numpy.dense import DenseTiles, Index
+from gpukm.backends.numpy.intervals import label_by_interval
 from gpukm.backends.numpy.prepared import PreparedRows, is_plain, scorer_for_one_use
 from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
 from gpukm.backends.numpy.threads import map_tiles, shared_out
@@ -41,14 +42,18 @@ def centers_per_tile(rows: int) -> int:
     return max(CENTERS_PER_TILE, 2**19 // rows)
 
 
+def is_one_column(tiles: DenseTiles) -> bool:
+    return tiles.d == 1 and is_plain(tiles) and tiles.affine is None
+
+
 def nearest(tiles: DenseTiles, centers: np.ndarray) -> np.ndarray:
     if tiles.n * centers.size <= FEW_DIFFERENCES and is_plain(tiles) and tiles.affine is None:
         gaps = np.subtract(tiles.read(slice(None))[:, None], centers, dtype=np.float64)
         squared = ordered_sum(np.square(gaps, out=gaps).reshape(-1, tiles.d))
         return squared.reshape(tiles.n, -1).argmin(axis=1).astype(np.int32)
     labels, left = np.empty(tiles.n, np.int32), None
-    if tiles.d == 1 and len(centers) > FEW_COLUMNS and is_plain(tiles) and tiles.affine is None:
-        left = _label_by_position(tiles, centers[:, 0].astype(np.float64), labels)
+    if is_one_column(tiles):
+        left = label_by_interval(tiles, centers[:, 0], labels)
     search = Search(tiles, centers)
     if is_plain(tiles) and screen.may_pay(tiles.n, *centers.shape):
         left = _label_by_screen(search, labels)
@@ -70,21 +75,6 @@ def _label_by_screen(search: "Search", labels: np.ndarray) -> np.ndarray | None:
 
     map_tiles(label, n, own.tile_rows)
     return np.flatnonzero(labels < 0)
-
-
-def _label_by_position(tiles: DenseTiles, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For one column. Returns the rows that rounding might give to a neighbouring centre."""
-    values, firsts = np.unique(centers, return_index=True)
-    padded, middles = np.pad(values, 1, constant_values=np.inf), values[:-1] / 2 + values[1:] / 2
-
-    def label(tile: slice) -> np.ndarray:
-        column = tiles.dense(tile)[:, 0]
-        found = middles.searchsorted(column)
-        labels[tile] = firsts.take(found)
-        below, own, above = (np.square(column - padded[side:].take(found)) for side in range(3))
-        return np.flatnonzero(~(own < np.minimum(below, above))) + tile.start
-
-    return np.concatenate(tiles.map(label))
 
 
 def copies(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -109,7 +109,7 @@ class SparseTiles(DenseTiles):
         return SparseScorer(centers, int(np.diff(self.matrix.indptr).max()), dtype)
 
     def pair_distances(
-        self, index: np.ndarray | None, centers: np.ndarray, labels: np.ndarray, exact: bool = False
+        self, index: Any, centers: np.ndarray, labels: np.ndarray, exact: bool = False
     ) -> np.ndarray:
         distances = self._direct(index, centers, labels)
         return self.with_right_angles(distances, slice(None) if index is None else index)

@@ -1,5 +1,6 @@
 """Weighted float64 sums by label, in an order that no thread count changes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -55,6 +56,20 @@ def sums_by_label(
         for first, part in map_tiles(partial(sum_tile, start), count, tile_rows):
             sums[first : first + len(part), :-1] += part
     return sums
+
+
+def totals_by_label(
+    values: Callable[[slice], np.ndarray], labels: np.ndarray, weights: np.ndarray | None, k: int
+) -> np.ndarray:
+    """As `sums_by_label` for one column, whose `values` are asked for a stripe at a time."""
+
+    def add(stripe: slice) -> list[np.ndarray]:
+        own, masses = labels[stripe].astype(np.intp), None if weights is None else weights[stripe]
+        terms = values(stripe) if masses is None else values(stripe) * masses
+        return [np.bincount(own, terms, k), np.bincount(own, masses, k)]
+
+    stripes = map_tiles(add, len(labels), max(STREAMED_VALUES, 64 * k))
+    return np.ascontiguousarray(np.sum(stripes, axis=0).T)
 
 
 def tile_sums(rows: Any, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -47,15 +47,17 @@ class HostTable(CenterTable):
     def place(self, clusters: np.ndarray, centers: np.ndarray) -> None: ...
 
     def factors(self, clusters: Any = slice(None)) -> np.ndarray:
-        once, twice = self.tallies[clusters, 1:].T
+        once, twice = self.tallies[:, 1][clusters], self.tallies[:, 2][clusters]
         squares = once * once
         return squares / (squares + self.hartigan * twice)
 
     def step(
         self, block: Block, batch: tuple[Batches, int] | None, into: Record, decay: float | None
     ) -> None:
-        index, n, padding = np.arange(block.n), block.length, 0
-        if batch:
+        n, padding = block.length, 0
+        if not batch:
+            index = np.arange(block.n)
+        else:
             index = batch[0].rows(batch[1])
             if padding := len(index) - int(index.searchsorted(n)):
                 index[-padding:] = n - 1
@@ -79,7 +81,8 @@ class HostTable(CenterTable):
         if decay is None:
             return
         added = np.bincount(labels, weights, self.count + 1)[:-1]
-        kept = self._tally(decay, added, np.bincount(labels, minlength=self.count + 1)[:-1])
+        counts = added if block.weights is None else np.bincount(labels, None, self.count + 1)[:-1]
+        kept = self._tally(decay, added, counts)
         if len(clusters := added.nonzero()[0]):
             places = np.zeros(self.count + 1, np.intp)
             places[clusters] = np.arange(len(clusters))
@@ -90,11 +93,10 @@ class HostTable(CenterTable):
     def _tally(self, decay: float, weights: np.ndarray, counts: Any) -> np.ndarray:
         """Take in a batch, and return the share of each new mass that is left from the old."""
         tallies = self.tallies
-        tallies *= decay, decay, decay * decay
-        kept = tallies[:, 0].copy()
-        tallies[:, 0] += weights
-        tallies[:, 1:] += np.reshape(counts, (-1, 1))
-        np.maximum(tallies, (0, 1e-100, 1e-200), out=tallies)
+        kept = tallies[:, 0] * decay
+        tallies[:, 0] = kept + weights
+        tallies[:, 1] = np.maximum(tallies[:, 1] * decay + counts, 1e-100)
+        tallies[:, 2] = np.maximum(tallies[:, 2] * (decay * decay) + counts, 1e-200)
         return np.divide(kept, tallies[:, 0], out=kept, where=weights > 0)
 
     def blend(self, sums: np.ndarray, counts: np.ndarray | None, decay: float) -> None:
