@@ -58,18 +58,29 @@ def center_dtype_for(element: str) -> np.dtype:
 
 def torch_bits(tensor: Any) -> Any:
     """The tensor's memory, with no gradient, in a type that NumPy and CuPy both have."""
-    tensor = tensor.detach().resolve_neg()
+    tensor = (finished(tensor) if tensor.is_neg() else tensor).detach().resolve_neg()
     return tensor.view(sys.modules["torch"].int16) if element_of(tensor) == "bfloat16" else tensor
 
 
-def as_numpy(array: Any) -> np.ndarray:
-    """`array` on the host, without a copy if it is there already."""
-    if gpu_of(array) is not None:  # another stream may still be writing it
+def finished(array: Any) -> Any:
+    """`array`, once no stream is writing it. Only then may its own library copy it."""
+    if gpu_of(array) is not None:
         if is_torch(array):
             sys.modules["torch"].cuda.synchronize(array.device)
         else:
             array.device.synchronize()
-    if is_torch(array):
+    return array
+
+
+def reshaped(array: Any, *shape: int) -> Any:
+    """`reshape`, for a caller's array. torch would copy on a stream that waits for no other."""
+    is_copied = is_torch(array) and not array.is_contiguous()
+    return (finished(array) if is_copied else array).reshape(*shape)
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """`array` on the host, without a copy if it is there already."""
+    if is_torch(finished(array)):
         host = torch_bits(array).cpu().numpy()
     else:
         array = host = array.get() if is_cupy(array) else np.asarray(array)
@@ -78,7 +89,7 @@ def as_numpy(array: Any) -> np.ndarray:
 
 def gathered(array: Any, indices: np.ndarray) -> np.ndarray:
     """These rows of a dense array, on the host."""
-    if is_cupy(array):
+    if is_cupy(finished(array)):
         with array.device:
             return as_numpy(array[indices])
     if is_torch(array) and (element := element_of(array)).startswith("uint"):

@@ -223,7 +223,7 @@ def _array_frames(image: Any) -> Any:
         top = 65535 if pixels.dtype.name == "uint16" else 1 if pixels.dtype.kind in "bf" else 255
         _check_range(pixels, top)
         pixels = to_8_bits(pixels, top)[0]
-    return pixels.reshape(full)
+    return arrays.reshaped(pixels, *full)
 
 
 def _check_range(pixels: np.ndarray, top: int) -> None:

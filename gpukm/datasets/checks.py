@@ -1,5 +1,6 @@
 """Checks on what callers pass in. None of them copies a numeric array."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def as_matrix(X: Any, name: str = "X") -> Any:
     if element == "bool":
         if arrays.is_sparse(matrix):
             return _canonical_csr(matrix.astype(np.uint8))
-        return matrix.byte() if arrays.is_torch(matrix) else matrix.view(np.uint8)
+        return matrix.view(sys.modules["torch"].uint8 if arrays.is_torch(matrix) else np.uint8)
     if element.startswith("complex"):
         raise ValueError(f"Complex data not supported: {name} is {element}.")
     if element not in ELEMENTS:

@@ -99,7 +99,7 @@ class Problems:
             for padded, index in zip(values, indices.tolist(), strict=True):
                 item = self.items[index]
                 padded[: len(item)], padded[len(item) :] = item, item[-1]
-        return as_matrix(values.reshape(-1, self.d)), weights
+        return as_matrix(arrays.reshaped(values, -1, self.d)), weights
 
 
 def _on_host(item: Any, index: int) -> np.ndarray:

@@ -77,7 +77,7 @@ struct Sums<float> {
         add_exactly(value, rest, -anchor);
         const float square = __fmul_rn(value, value);
         low[SUM] += rest;
-        low[SQUARES] += fmaf(2 * value, rest, fmaf(value, value, -square));
+        low[SQUARES] += fmaf(2 * value + rest, rest, fmaf(value, value, -square));
         add_exactly(high[SUM], low[SUM], value);
         add_exactly(high[SQUARES], low[SQUARES], square);
     }

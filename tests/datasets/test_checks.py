@@ -80,15 +80,26 @@ def test_torch_tensors(where, dtype):
     assert {own.dtype for own in (labels, *others)} == {torch.int64}
 
 
+def test_a_tensor_of_flags():
+    torch, flags = pytest.importorskip("torch"), blobs(36, 150) > 0
+    assert_array_equal(fit(torch.tensor(flags).T, "cpu").labels_, fit(flags.T, "cpu").labels_)
+
+
 @pytest.mark.gpu
-def test_a_tensor_just_written_on_another_stream():
+@pytest.mark.parametrize("is_strided_batch", [False, True])
+def test_a_tensor_just_written_on_another_stream(is_strided_batch):
     torch = pytest.importorskip("torch")
     X = torch.zeros(100_000, 64, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(200_000_000)
         X.fill_(7)
-    assert (KMeans(1, device="cuda").fit(X).cluster_centers_ == 7).all()
+    if is_strided_batch:  # which torch has to copy
+        with torch.cuda.stream(torch.cuda.Stream()):
+            centers = batched_kmeans(X.view(100, 1000, 64).mT, 1).centers
+    else:
+        centers = KMeans(1, device="cuda").fit(X).cluster_centers_
+    assert (centers == 7).all()
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_moments_in_pairs_of_floats_are_as_good_as_float64(cuda, offset, scale):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "correlation"])
-@pytest.mark.parametrize("spread", [1, 1e-5])
+@pytest.mark.parametrize("spread", [1, 1e-3, 1e-5])
 def test_so_are_those_of_unit_rows(cuda, metric, spread):
     X = np.float32(np.arange(36) % 5 + spread * blobs(300, 36))
     X[5::7] *= np.float32(1e-30)
