@@ -67,11 +67,16 @@ class Batches:
         """How far to move on between steps, so that every batch comes once in a pass.
 
         Neighbouring batches hold neighbouring rows, which in a time series are near copies, and a
-        short memory would overfit them. The golden section keeps them farthest apart in time.
+        short memory would overfit them. Of the strides near the golden section, this one has the
+        best Zaremba index: the least product of two batches' gap in place and their gap in time.
         """
-        ideal = round(self.count * (3 - math.sqrt(5)) / 2)
+        count, ideal = self.count, round(self.count * (3 - math.sqrt(5)) / 2)
         nearby = (ideal + side * gap for gap in itertools.count() for side in (1, -1))
-        return next(own for own in nearby if math.gcd(own, self.count) == 1)
+        strides = np.fromiter((own for own in nearby if math.gcd(own, count) == 1), np.int64, 16)
+        times = np.arange(1, min(count // 2, 1024) + 1)
+        places = strides[:, None] * times % count
+        products = np.minimum(places, count - places) * times
+        return int(strides[products.min(axis=1, initial=count).argmax()] % count)
 
     def rows(self, step: int, start: int = 0, stop: int = 2**62) -> np.ndarray:
         """This step's rows in range(start, stop), ascending. By default, padding too."""

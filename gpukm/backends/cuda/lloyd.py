@@ -41,9 +41,10 @@ class LloydQueue:
         self._rows, self._search, self._controls = rows, search, controls
         self.centers, self._status = search.centers, search.status
         self._states = np.where(controls.iterations > 0, RUNNING, STOPPED)
-        fields = self._states, 0, controls.inertias, controls.iterations, controls.tolerances
+        fields: tuple[Any, ...] = self._states, 0, controls.inertias, controls.iterations
+        fields += controls.tolerances, controls.scatter.totals
         progress = np.zeros(plan.LOOKAHEAD + count * PROGRESS_FIELDS)  # a log first
-        for index, values in enumerate((*fields, controls.scatter.totals), plan.LOOKAHEAD):
+        for index, values in enumerate(fields, plan.LOOKAHEAD):
             progress[index::PROGRESS_FIELDS] = values
         self._progress = runtime.upload(progress)
         self._logged = 0
