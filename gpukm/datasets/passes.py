@@ -5,13 +5,17 @@ from functools import partial
 import numpy as np
 
 from gpukm.backends.protocol import Block, Rows
+from gpukm.backends.state import BackendArray
 
 
-def distances_to(block: Block, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label and squared distance, on the host."""
+def distances_to(
+    block: Block, centers: np.ndarray, labels: BackendArray = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label, which is its nearest unless given, and squared distance, on the host."""
     backend = block.backend
-    alone = len(centers) == block.problems
-    labels = block.problem_labels() if alone else block.nearest(centers)
+    if labels is None:
+        alone = len(centers) == block.problems
+        labels = block.problem_labels() if alone else block.nearest(centers)
     return backend.to_host(labels), backend.to_host(block.residuals(centers, labels))
 
 

@@ -13,7 +13,7 @@ from gpukm.backends.protocol import Block, Rows
 from gpukm.backends.state import BackendArray, FittedStack, Projection
 from gpukm.kmeans import auto, seeding
 from gpukm.kmeans.checkpoint import Checkpoint, State, Store
-from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded
+from gpukm.kmeans.lloyd import Clustering, Lloyd, measured, rounded, with_empty_refilled
 from gpukm.kmeans.monitor import Monitor, Pass, as_history
 from gpukm.kmeans.one_column import optimal_centers_of
 from gpukm.kmeans.projection import is_faithful, projected, projection_for
@@ -201,8 +201,10 @@ def refilled(rows: Rows, result: Clustering, max_iter: int, monitor: Monitor) ->
     while not (ended_in_lloyd or result.totals[:, :, 1].all() or monitor.stopped):
         if monitor.passes + 1 > max_iter or not result.errors.any():
             break
-        centers = rounded(rows, result.centers)[1]
-        earlier, result = result, Lloyd(rows, monitor, "refill").run(centers, 1)
+        if (centers := with_empty_refilled(rows, result)) is None:
+            break
+        earlier, result = result, measured(rows, centers)
+        monitor.record("refill", result.squared_total)
         if (result.errors >= earlier.errors * (1 - 1e-9)).all():
             break
     return result

@@ -209,14 +209,13 @@ class Lloyd:
         if not is_empty.any():  # a fast path only wanted its sums made afresh
             return sums
         centers = rows.backend.to_host(steps.centers)
-        farthest, labels = farthest_rows(rows, centers, is_empty.sum(axis=1))
+        farthest, labels, filled = _farthest_rows(rows, centers, is_empty)
         if len(farthest):
             handed = np.column_stack([rows.take(farthest), np.ones(len(farthest))])
             if rows.weights is not None:
                 handed *= rows.weights[farthest, None]
             self.give_up(sums, labels, handed)
-            counts = np.bincount(farthest // rows.length, minlength=rows.problems)
-            by_problem[is_empty & (is_empty.cumsum(axis=1) <= counts[:, None])] = handed
+            sums[filled] = handed
         problems, clusters = np.nonzero(by_problem[:, :, -1] == 0)
         heaviest = by_problem[:, :, -1].argmax(axis=1)
         by_problem[problems, clusters] = by_problem[problems, heaviest[problems]]
@@ -236,8 +235,11 @@ def mean_variances(rows: Rows) -> np.ndarray:
     return rows.scatter.totals / rows.scatter.weights / rows.d
 
 
-def _farthest(centers: np.ndarray, most: int, block: Block, first: int) -> tuple[list, ...]:
-    labels, distances = distances_to(block, centers)
+def _farthest(
+    centers: np.ndarray, known: np.ndarray | None, most: int, block: Block, first: int
+) -> tuple[list, ...]:
+    own = None if known is None else known[first : first + block.n]
+    labels, distances = distances_to(block, centers, own)
     lengths = np.square(centers, dtype=np.float64).sum(axis=1)
     distances[distances <= ROUNDING**2 * lengths[labels]] = 0
     if block.weights is not None:
@@ -249,9 +251,29 @@ def _farthest(centers: np.ndarray, most: int, block: Block, first: int) -> tuple
     return [found + first], [labels[found]], [distances[found]]
 
 
-def farthest_rows(rows: Rows, centers: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Up to `counts[p]` rows of each problem p, farthest from their centres first, and labels."""
-    task = partial(_farthest, centers, int(counts.max()))
+def _farthest_rows(
+    rows: Rows, centers: np.ndarray, is_empty: np.ndarray, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, ...]:
+    """The rows farthest from their centres, their labels, and an empty cluster for each.
+
+    `is_empty` has a row for each problem. Known `labels` save a search.
+    """
+    counts = is_empty.sum(axis=1)
+    task = partial(_farthest, centers, labels, int(counts.max()))
     indices, labels, distances = map(np.concatenate, rows.map_reduce(task))
     kept = lowest_by_label(indices // rows.length, -distances, counts)
-    return indices[kept], labels[kept]
+    counts = np.bincount(indices[kept] // rows.length, minlength=rows.problems)
+    filled = np.flatnonzero(is_empty & (is_empty.cumsum(axis=1) <= counts[:, None]))
+    return indices[kept], labels[kept], filled
+
+
+def with_empty_refilled(rows: Rows, result: Clustering) -> np.ndarray | None:
+    """The centres, with unused ones put on the farthest rows; or None if every row is a centre."""
+    centers, labels = rows.backend.fetch(result.centers, result.labels)
+    is_empty = result.totals[:, :, 1] == 0
+    farthest, _, filled = _farthest_rows(rows, rows.metric.compared(centers), is_empty, labels)
+    if not len(farthest):
+        return None
+    centers = centers.copy()
+    centers[filled] = rows.take(farthest)
+    return centers

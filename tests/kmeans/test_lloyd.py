@@ -9,7 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from gpukm import KMeans
 from gpukm.datasets.placement import placed_rows
-from gpukm.kmeans.lloyd import Lloyd
+from gpukm.kmeans.fit import refilled
+from gpukm.kmeans.lloyd import Lloyd, measured
+from gpukm.kmeans.monitor import Monitor
 from tests import reference
 from tests.data import blobs
 
@@ -100,6 +102,20 @@ def test_an_empty_cluster_never_takes_a_weightless_row(device):
     X = np.array([[0.0], [1], [2], [90]])
     model = lloyd(np.array([[0.0], [-50]]), device).fit(X, sample_weight=[1, 1, 1, 0])
     assert model.cluster_centers_.tolist() == [[0.5], [2]]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("memory_limit", [None, 2**17], ids=["resident", "streamed"])
+def test_unused_centres_of_a_finished_fit_go_to_the_farthest_rows(device, metric, memory_limit):
+    X = blobs(3000, 12)
+    centers, monitor = X[[0, 1, 0, 2, 1]], Monitor()
+    farthest = reference.distances(X, centers, metric).min(axis=1).argsort()[:-3:-1]
+    with placed_rows(X, None, device, metric, memory_limit) as rows:
+        result = refilled(rows, measured(rows, centers), 5, monitor)
+        found, labels = rows.backend.fetch(result.centers, result.labels)
+    assert_array_equal(found[[0, 1, 3]], X[:3])
+    assert labels[farthest].tolist() == [2, 4] and monitor.passes == 1
+    assert_array_equal(labels, reference.distances(X, found, metric).argmin(axis=1))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,6 +11,7 @@ from gpukm.backends.numpy.scoring import (
     FEW_CENTERS,
     FEW_COLUMNS,
     lowest,
+    lowest_few,
     pair_scores,
     product,
     shift_and_scale,
@@ -37,10 +38,7 @@ def _heads(packed: np.ndarray, head: int, cosine: float = 1) -> np.ndarray:
 
 def _two_by_head(rows: np.ndarray, heads: np.ndarray, matrix: np.ndarray) -> Found:
     """Score in full only the two centres that the leading columns favour."""
-    estimates = _heads(rows, heads.shape[1] - 3) @ heads.T
-    first = estimates.argmin(axis=1)
-    estimates[np.arange(len(first)), first] = np.inf
-    second = estimates.argmin(axis=1)
+    first, second = lowest_few(_heads(rows, heads.shape[1] - 3) @ heads.T, 2).T
     own, other = (pair_scores(rows, None, matrix, centers) for centers in (first, second))
     return np.where(other < own, second, first), np.minimum(own, other), np.maximum(own, other)
 
@@ -135,7 +133,7 @@ class DenseTable(HostTable):
         scores, last = rows @ self.centroids.T, self.center_groups.take(earlier)
         labelled = (last >= 0).nonzero()[0]
         scores[labelled, last[labelled]] = -np.inf
-        return scores.argpartition(PROBES - 1, axis=1)[:, :PROBES]
+        return lowest_few(scores, PROBES)
 
     def _search_groups(self, probes: np.ndarray) -> Found:
         pairs = np.argsort(probes.ravel().astype(np.uint16), kind="stable")

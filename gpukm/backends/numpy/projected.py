@@ -53,6 +53,7 @@ class CompactTiles(_View):
         map_tiles(encode, source.n, TILE_ROWS)
 
     def stored(self, index: Index) -> np.ndarray:
-        rows = self._codes[index].astype(np.float32)
+        codes = self._codes[index] if isinstance(index, slice) else self._codes.take(index, axis=0)
+        rows = codes.astype(np.float32)
         rows *= self._steps[index]
         return rows

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.splits import best_cuts, sample_members
+from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import Block, CenterTable, Rows
 from gpukm.backends.state import Batches, Prospects, Record, Start, unit_scale
 
@@ -139,10 +140,16 @@ class HostTable(CenterTable):
             return np.zeros(victims.shape, bool)
         centers = self.centers[victims]
         centers -= centers[:, :1].copy()
-        lengths, order = np.vecdot(centers, centers), np.arange(victims.shape[1])
-        distances = lengths[:, None] + lengths[:, :, None] - 2 * (centers @ centers.mT)
-        is_close = (distances < reaches[:, None]) | (distances < reaches[:, :, None])
-        return (is_close & (order < order[:, None])).any(axis=2)
+        lengths, reaches = np.vecdot(centers, centers), reaches.astype(centers.dtype)
+
+        def is_near_an_earlier(own: slice) -> np.ndarray:
+            earlier = slice(own.stop)
+            distances = (-2 * centers[:, own]) @ centers[:, earlier].mT
+            distances += lengths[:, own, None] + lengths[:, None, earlier]
+            is_close = distances < np.maximum(reaches[:, own, None], reaches[:, None, earlier])
+            return np.tril(is_close, own.start - 1).any(axis=2)
+
+        return np.hstack(map_tiles(is_near_an_earlier, victims.shape[1], 128))
 
     def restart(self, halves: np.ndarray, moves: np.ndarray, record: Record) -> None:
         chosen, clusters = halves[moves[:, 0]], moves[:, 1:].ravel()
