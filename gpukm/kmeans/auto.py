@@ -46,8 +46,8 @@ def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Sched
     sample = min(n, max(TUNING.search_rows_per_cluster * k, TUNING.fewest_search_rows))
     cost, cheap = work(sample, k, rows), TUNING.cheap_batch_work if is_batch else TUNING.cheap_work
     if cost <= cheap * effort:
-        most = TUNING.most_search_iterations
-        iterations = math.ceil(effort * most * min(1, TUNING.cheap_work / cost / 10))
+        most = min(TUNING.most_search_iterations, TUNING.search_work / cost)
+        iterations = math.ceil(effort * most)
         if n <= min(1.5 * sample, rows.sample_limit):
             return Schedule(n, iterations, patience, charge, 0)
     else:

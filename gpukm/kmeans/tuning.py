@@ -13,9 +13,10 @@ from gpukm.backends.protocol import PROBES
 class Tuning:
     # Choosing stages
 
-    # The dearest Lloyd iteration that a local search may use: a few milliseconds on two cores.
-    cheap_work: int = 2**27
-    # The same for each problem of a batch, where mini-batches come within 1% for far less.
+    # The dearest Lloyd iteration that a local search may use: about a millisecond on two cores.
+    # Above it, mini-batches find as low an inertia in half the time.
+    cheap_work: int = 2**25
+    # The same for each problem of a batch, where the caller waits for many.
     cheap_batch_work: int = 2**24
     # Work that goes unnoticed in a call, about a quarter of a second, and so buys extra passes.
     affordable_work: int = 2**35
@@ -49,6 +50,8 @@ class Tuning:
     trial_iterations: int = 12
     trial_gain: float = 2e-3
     most_search_iterations: int = 240
+    # Nor does a search do more than this in all.
+    search_work: int = 2**30
     # Failed moves in a row that end the search.
     patience: int = 8
     # Neighbours close the gap that a removed centre leaves, so a move is tried even if its gain

@@ -16,6 +16,8 @@ Index = slice | np.ndarray
 
 # Values in a tile that is only streamed through: 1 MB once widened.
 STREAMED_VALUES = 2**17
+# From this width, each row's length costs little more than a plain check, and saves scoring a pass.
+MEASURED_COLUMNS = 16
 
 
 class DenseTiles:
@@ -27,6 +29,7 @@ class DenseTiles:
         self.n, self.d = matrix.shape
         self.width = max(1, matrix.size // self.n)  # values stored per row
         self.affine: np.ndarray | None = None
+        self.lengths: np.ndarray | None = None  # squared, in float32, if a check has found them
         if metric.is_unit:
             self.affine = np.concatenate(self.map(lambda tile: self.affine_of(tile, metric)))
 
@@ -55,14 +58,27 @@ class DenseTiles:
         """A float64 copy of the rows."""
         return self.read(index).astype(np.float64, order="C", copy=self.affine is None)
 
+    def checked(self) -> int | None:
+        """The first row with a value that is not finite or is too large, if there is one."""
+        is_plain = type(self) is DenseTiles and self.affine is None
+        if is_plain and self.matrix.dtype == np.float32 and self.d >= MEASURED_COLUMNS:
+            self.lengths = np.empty(self.n, np.float32)
+        found = map_tiles(self.first_bad_row, self.n, 4 * STREAMED_VALUES // self.width)
+        return next((row for row in found if row is not None), None)
+
     def first_bad_row(self, tile: slice) -> int | None:
         rows = widen_bfloat16(self.stored(tile))
         if rows.dtype.kind != "f":
             return None
         if rows.itemsize == 2:  # NumPy compares float16 one value at a time
             rows = rows.astype(np.float32)
-        flat = rows.ravel("K")
-        if float(flat @ flat) < LARGEST_VALUE**2:  # one quick pass settles nearly all tiles
+        if self.lengths is None:
+            flat = rows.ravel("K")
+            total = flat @ flat
+        else:
+            self.lengths[tile] = squared_lengths(rows)
+            total = self.lengths[tile].max()
+        if float(total) < LARGEST_VALUE**2:  # one quick pass settles nearly all tiles
             return None
         good = (np.abs(rows, dtype=np.float64) <= LARGEST_VALUE).all(axis=1)
         return None if good.all() else tile.start + int(good.argmin())

@@ -38,9 +38,9 @@ def _heads(packed: np.ndarray, head: int, cosine: float = 1) -> np.ndarray:
 
 def _two_by_head(rows: np.ndarray, heads: np.ndarray, matrix: np.ndarray) -> Found:
     """Score in full only the two centres that the leading columns favour."""
-    first, second = lowest_few(_heads(rows, heads.shape[1] - 3) @ heads.T, 2).T
-    own, other = (pair_scores(rows, None, matrix, centers) for centers in (first, second))
-    return np.where(other < own, second, first), np.minimum(own, other), np.maximum(own, other)
+    two = lowest_few(_heads(rows, heads.shape[1] - 3) @ heads.T, 2).T
+    own, other = (pair_scores(rows, None, matrix, centers) for centers in two)
+    return np.where(other < own, two[1], two[0]), np.minimum(own, other), np.maximum(own, other)
 
 
 class DenseTable(HostTable):

@@ -1,5 +1,7 @@
 """Distance tiles: a matrix product, with direct differences wherever it has cancelled."""
 
+from typing import Any
+
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles, Index
@@ -16,13 +18,15 @@ def distance_tile(
         return distances
     distances += (rows.bias + rows.bound / 2)[:, None]
     distances += scorer.bound / 2
-    # The largest bound picks out rows cheaply; each pair's own bound then decides.
+    # The largest bound picks out pairs cheaply; each pair's own bound then decides.
     limits = (rows.bound + scorer.bound.max()) / (2 * tolerance)
-    suspects = np.flatnonzero(~(distances.min(axis=1) > limits))
-    if len(suspects):
-        pair_limits = (rows.bound[suspects, None] + scorer.bound) / (2 * tolerance)
-        places, columns = np.nonzero(~(distances[suspects] > pair_limits))
-        places = suspects[places]
+    is_far = distances > limits[:, None]
+    order: Any = "C" if is_far.flags.c_contiguous else "F"
+    places, columns = np.unravel_index(np.flatnonzero(~is_far.ravel(order)), is_far.shape, order)
+    if len(places):
+        pair_limits = (rows.bound.take(places) + scorer.bound.take(columns)) / (2 * tolerance)
+        is_close = ~(distances[places, columns] > pair_limits)
+        places, columns = places[is_close], columns[is_close]
         numbers = places + index.start if isinstance(index, slice) else index[places]
         distances[places, columns] = tiles.pair_distances(numbers, centers, columns) / scorer.unit
     return distances

@@ -28,10 +28,18 @@ class PlainScorer(Scorer):
         self.bias, self.bound = scoring.margins(scoring.squared_lengths(centers), self.error)
         self.matrix = centers * -2 if doubles_centers else centers
 
-    def pack(self, rows: Any) -> Packed:
+    def pack(self, rows: Any, lengths: np.ndarray | None = None) -> Packed:
         rows = rows.astype(self.dtype, copy=False)
         values = rows if self.doubles_centers else rows * -2
-        return Packed(values, *scoring.margins(scoring.squared_lengths(rows), self.error))
+        lengths = scoring.squared_lengths(rows) if lengths is None else lengths
+        return Packed(values, *scoring.margins(lengths, self.error))
+
+
+def packed(scorer: Scorer, tiles: DenseTiles, index: Index) -> Packed:
+    """These rows for `scorer`, with the lengths that `tiles` knows if they serve."""
+    if isinstance(scorer, PlainScorer) and scorer.dtype is np.float32 and tiles.lengths is not None:
+        return scorer.pack(tiles.read(index), tiles.lengths[index])
+    return scorer.pack(tiles.read(index))
 
 
 def is_plain(tiles: DenseTiles) -> bool:
@@ -69,7 +77,7 @@ class PreparedRows:
         self.bias, self.bound = np.empty((2, tiles.n), np.float32)
 
         def fill(tile: slice) -> None:
-            values, self.bias[tile], self.bound[tile] = scorer.pack(tiles.read(tile))
+            values, self.bias[tile], self.bound[tile] = packed(scorer, tiles, tile)
             if is_copied:
                 self.values[tile] = values
 

@@ -66,9 +66,8 @@ class NumpyBackend(Backend):
             else DenseTiles
         )
         tiles = kind(matrix if kind.is_sparse else as_numpy(matrix), metric)
-        for row in map_tiles(tiles.first_bad_row, tiles.n, 2**19 // tiles.width) if check else ():
-            if row is not None:
-                raise BadRow(row, as_dense(matrix[row : row + 1])[0])
+        if check and (row := tiles.checked()) is not None:
+            raise BadRow(row, as_dense(matrix[row : row + 1])[0])
         return NumpyRows(self, tiles, weights, metric)
 
     def center_table(self, rows: Rows, start: Start) -> CenterTable:

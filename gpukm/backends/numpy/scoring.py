@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gpukm.backends.numpy.products import by_center
+
 # Covers underflow, in scaled units.
 ABSOLUTE_ERROR = 2.0**-100
 # Up to these sizes, NumPy is faster with one long line per column or per centre.
@@ -75,7 +77,7 @@ class Scorer:
         """Shape (rows, centres), in the memory order that `two_lowest` is fastest on."""
         matrix = self.matrix[centers]
         if self.by_center or len(matrix) <= FEW_CENTERS:
-            scores = (matrix @ rows.values.T).T
+            scores = by_center(matrix, rows.values).T
         else:
             scores = rows.values @ matrix.T
         if not self.ones_column:
@@ -143,6 +145,8 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     (count, n, _), k = rows.shape, matrix.shape[1]
     if k > FEW_CENTERS:
         return (rows @ matrix.mT).reshape(-1, k)
+    if count == 1:
+        return by_center(matrix[0], rows[0]).T
     scores = np.empty((k, count, n), matrix.dtype)
     np.matmul(matrix, rows.mT, out=scores.swapaxes(0, 1))
     return scores.reshape(k, -1).T

@@ -10,7 +10,7 @@ from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy import screen
 from gpukm.backends.numpy.dense import DenseTiles, Index
 from gpukm.backends.numpy.intervals import label_by_interval
-from gpukm.backends.numpy.prepared import PreparedRows, is_plain, scorer_for_one_use
+from gpukm.backends.numpy.prepared import PreparedRows, is_plain, packed, scorer_for_one_use
 from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
 from gpukm.backends.numpy.threads import map_tiles, shared_out
 
@@ -120,7 +120,7 @@ class Search:
     def packed(self, index: Index) -> Packed:
         if self.prepared:
             return self.prepared.packed(index)
-        return self.scorer.pack(self.tiles.read(index))
+        return packed(self.scorer, self.tiles, index)
 
     @cached_property
     def fine_scorer(self) -> Scorer:
@@ -197,7 +197,7 @@ class Search:
 
 
 def _candidates(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
-    packed = scorer.pack(rows)
-    scores = scorer.scores(packed)
-    upper = (scores + scorer.bound).min(axis=1) + packed.bound
+    own = scorer.pack(rows)
+    scores = scorer.scores(own)
+    upper = (scores + scorer.bound).min(axis=1) + own.bound
     return ~(scores > upper[:, None])

@@ -18,7 +18,7 @@ THREAD_WORK = 2**24  # multiply-adds that outweigh waking a thread
 
 
 @cache
-def _blas_libraries() -> list[Any]:
+def blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
@@ -42,9 +42,9 @@ class _Cores:
     def borrow(self) -> Iterator[None]:
         with self.lock:
             if not self.borrowers:
-                self.borrowed = [library.num_threads for library in _blas_libraries()]
+                self.borrowed = [library.num_threads for library in blas_libraries()]
                 self.count = min(self.borrowed or [os.cpu_count() or 1])
-                for library in _blas_libraries():
+                for library in blas_libraries():
                     library.set_num_threads(1)
             self.borrowers += 1
         try:
@@ -53,7 +53,7 @@ class _Cores:
             with self.lock:
                 self.borrowers -= 1
                 if not self.borrowers:
-                    for library, count in zip(_blas_libraries(), self.borrowed, strict=True):
+                    for library, count in zip(blas_libraries(), self.borrowed, strict=True):
                         library.set_num_threads(count)
 
 
