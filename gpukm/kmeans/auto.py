@@ -51,7 +51,8 @@ def schedule(rows: Rows, k: int, effort: float, is_batch: bool = False) -> Sched
         if n <= min(1.5 * sample, rows.sample_limit):
             return Schedule(n, iterations, patience, charge, 0)
     else:
-        sample, iterations = min(n // 8, TUNING.seeding_rows_per_cluster * k + TUNING.axis_rows), 0
+        wanted = int(min(effort, 1) * TUNING.seeding_rows_per_cluster * k) + TUNING.axis_rows
+        sample, iterations = min(n // 8, wanted), 0
     spare = TUNING.affordable_work / work(n, k, rows)
     usual = max(TUNING.usual_passes, spare)
     if is_batch:

@@ -73,7 +73,8 @@ def _trained(
 ) -> Trainer:
     """`hidden` is the inertia that a projection leaves out, and `head` is that projection's."""
     k, per_pass = len(centers) // rows.problems, TUNING.rounds_per_pass
-    wanted = min(max(2 * rows.length // k, TUNING.fewest_batches), TUNING.most_batches)
+    most = max(TUNING.most_batches, math.ceil(TUNING.fewest_steps / passes))
+    wanted = min(max(2 * rows.length // k, TUNING.fewest_batches), most)
     batches = partition(rows, wanted // per_pass * per_pass, k, rng)
     count, saved = batches.count, monitor.resumed("mini-batch")
     allowed = math.floor(min(most_passes, passes + TUNING.extra_passes) * count)

@@ -67,14 +67,16 @@ class Tuning:
     settling_rows: int = 4000
     fewest_passes: float = 1.25
     # Problems of a batch stop once each centre has seen this many rows, within these passes. That
-    # ends below 25 Lloyd iterations from random rows; twice as many gain about 1% on short rows.
-    batch_rows: int = 320
+    # ends just below 25 Lloyd iterations from random rows, and up to 2% above a single fit.
+    batch_rows: int = 640
     fewest_batch_passes: float = 2
-    most_batch_passes: float = 4
+    most_batch_passes: float = 3
     # A batch has about half a row a cluster, within these counts a pass: more steps cost more in
     # updates than they gain.
     fewest_batches: int = 12
     most_batches: int = 24
+    # A short plan has smaller batches, since centres only travel so far in a step.
+    fewest_steps: int = 24
     # A batch is this many runs of adjacent rows, at least: sorted rows then still reach most
     # clusters, and a file needs few reads.
     runs_per_cluster: int = 4
