@@ -45,7 +45,7 @@ def run(options: Any) -> Iterator[Line]:
     if only in FIRST_FIT.name and find_spec("cupy_backends"):  # first, while the process is new
         first = first_fit.measure(FIRST_FIT.maker)
         note = f"{first.files} files, in {first.compiling_seconds:.1f} s of NVRTC's time"
-        yield Line(FIRST_FIT.name, "gpukm 0.2.0", first.extra_seconds, math.nan, "s", note)
+        yield Line(FIRST_FIT.name, "", first.extra_seconds, math.nan, "s", note)
     for case in CASES:
         if only in case.name:
             found = measure(case.maker)
@@ -54,5 +54,5 @@ def run(options: Any) -> Iterator[Line]:
                 f"{found['bytes_to_host'] / 1e6:.1f} MB to the host, "
                 f"{found['bytes_to_device'] / 1e6:.1f} MB to the device"
             )
-            times = 1e3 * found["host_seconds"], 1e3 * case.released
-            yield Line(f"host time: {case.name}", "gpukm 0.2.0", *times, "ms", note)
+            milliseconds = 1e3 * found["host_seconds"]
+            yield Line(f"host time: {case.name}", "", milliseconds, math.nan, "ms", note)

@@ -57,25 +57,23 @@ def duplicates(n: int, d: int, cupy: Any) -> Call:
 class Case(NamedTuple):
     name: str
     maker: Callable[[Any], Call]
-    # Host seconds of version 0.2.0. docs/benchmarks.md gives the machine and the method.
-    released: float = np.nan
 
 
 FIRST_FIT = Case(
     "a first fit over a warm one, 1M x 768, k = 4,096", partial(default_fit, 10**6, 768, 4096)
 )
 CASES = [
-    Case("default fit, 1M x 768, k = 4,096", partial(default_fit, 10**6, 768, 4096), 0.273),
-    Case("default fit, 1M x 1,024, k = 16,384", partial(default_fit, 10**6, 1024, 16384), 0.971),
-    Case("default fit, 10M x 96, k = 65,536", partial(default_fit, 10**7, 96, 65536), 1.154),
-    Case("25 Lloyd iterations, 16M x 3, k = 64", partial(lloyd, 16 * 10**6, 3, 64), 0.0571),
-    Case("25 Lloyd iterations, 8,192 x 128, k = 1,024", partial(lloyd, 8192, 128, 1024), 0.0035),
-    Case("greedy seeding, 1M x 768, k = 4,096", partial(greedy_seeding, 10**6, 768, 4096), 1.408),
-    Case("batched, 32 x 65,536 x 128, k = 1,024", partial(batched, 32, 65536, 128, 1024), 0.311),
-    Case("batched, 4,096 x 1,024 x 8, k = 16", partial(batched, 4096, 1024, 8, 16), 0.0442),
+    Case("default fit, 1M x 768, k = 4,096", partial(default_fit, 10**6, 768, 4096)),
+    Case("default fit, 1M x 1,024, k = 16,384", partial(default_fit, 10**6, 1024, 16384)),
+    Case("default fit, 10M x 96, k = 65,536", partial(default_fit, 10**7, 96, 65536)),
+    Case("25 Lloyd iterations, 16M x 3, k = 64", partial(lloyd, 16 * 10**6, 3, 64)),
+    Case("25 Lloyd iterations, 8,192 x 128, k = 1,024", partial(lloyd, 8192, 128, 1024)),
+    Case("greedy seeding, 1M x 768, k = 4,096", partial(greedy_seeding, 10**6, 768, 4096)),
+    Case("batched, 32 x 65,536 x 128, k = 1,024", partial(batched, 32, 65536, 128, 1024)),
+    Case("batched, 4,096 x 1,024 x 8, k = 16", partial(batched, 4096, 1024, 8, 16)),
     Case("near-duplicates, 20,000 x 384, in 200 cells", partial(duplicates, 20_000, 384)),
     Case("near-duplicates, 200,000 x 384, in 632 cells", partial(duplicates, 200_000, 384)),
-    Case("predict, 100 x 768, k = 4,096", partial(predict, 100, 768, 4096), 0.0079),
+    Case("predict, 100 x 768, k = 4,096", partial(predict, 100, 768, 4096)),
     Case("quantize, a 24-megapixel image on the device, dithered", color.large_image),
     Case("quantize, 1,000 images of 256 x 256 on the host, dithered", color.small_images),
 ]

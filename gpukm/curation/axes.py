@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.backends.axes import principal_axes
+
 MOST_AXES = 256
 STEP = 16  # between the widths that are tried
 # Cells rule out more pairs on more axes, and finding a row's cells is cheap beside comparing it.
@@ -33,7 +35,7 @@ def sample_rows(n: int, d: int) -> int:
     return FITTED_ROWS + min(4 * math.isqrt(n), 4096)
 
 
-def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> Axes | None:
+def choose_axes(rows: np.ndarray, radius: float) -> Axes | None:
     """None if all columns should be kept. `rows` are in random order."""
     rows = rows - rows.mean(axis=0)
     extent = max(float(rows.max()), -float(rows.min()))
@@ -44,7 +46,7 @@ def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> Ax
     rows /= extent
     rows, reach = rows.astype(np.float32, copy=False), (radius / extent) ** 2
     fitted, held_out = np.split(rows, [min(FITTED_ROWS, len(rows) // 2)])
-    axes, d = _principal_axes(fitted, rng), rows.shape[1]
+    axes, d = _ranked_axes(fitted), rows.shape[1]
     # Rows that match are soon removed, so the pairs among them cost nothing.
     distinct = held_out[~_near_pairs(held_out, reach)[1]]
     shares = _false_shares(distinct @ axes, reach)
@@ -56,14 +58,14 @@ def choose_axes(rows: np.ndarray, radius: float, rng: np.random.Generator) -> Ax
     return Axes(np.linalg.qr(kept).Q, compared)
 
 
-def _principal_axes(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """By subspace iteration (Halko, Martinsson and Tropp, 2011), which is cheap at any width."""
-    d = rows.shape[1]
-    axes = rng.standard_normal((d, min(d // 2, MOST_AXES) // STEP * STEP), np.float32)
-    for _ in range(POWER_STEPS):
-        axes = np.linalg.qr(rows.T @ (rows @ axes)).Q
+def _ranked_axes(rows: np.ndarray) -> np.ndarray:
+    """The leading axes, turned so that each holds more variance than the next."""
+    width = min(rows.shape[1] // 2, MOST_AXES) // STEP * STEP
+    for axes in principal_axes(rows, POWER_STEPS):
+        if axes.shape[1] >= width:
+            break
     along = rows @ axes
-    return axes @ np.linalg.eigh(along.T @ along).eigenvectors[:, ::-1]
+    return axes @ np.linalg.eigh(along.T @ along).eigenvectors[:, : -width - 1 : -1]
 
 
 def _false_shares(along: np.ndarray, reach: float) -> np.ndarray:

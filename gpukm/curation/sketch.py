@@ -36,7 +36,7 @@ class Sketch:
         radius, longest = criterion.radius(corpus.d), 1.0
         if count := min(sample_rows(corpus.total, corpus.d), 2 * budget.piece_values // corpus.d):
             sample = self._as_seen(corpus.sample(count, rng))
-            self._axes = choose_axes(sample, radius, rng)
+            self._axes = choose_axes(sample, radius)
             if self._axes is not None and not self.is_unit:
                 self._origin = sample.mean(axis=0).astype(corpus.dtype)
                 longest = 4 * float(np.linalg.norm(sample - self._origin, axis=1).max())

@@ -12,7 +12,7 @@ from tests.data import blobs
 
 @pytest.fixture(autouse=True)
 def small_kernels(monkeypatch):
-    monkeypatch.setattr(products, "has_small_kernels", lambda: True)
+    monkeypatch.setattr(products, "uses_avx512", lambda: True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -19,7 +19,7 @@ MOST_CENTERS, FEWEST_ROWS, MOST_ROWS = 4 * LANES, 4, 1024
 
 
 @cache
-def has_small_kernels() -> bool:
+def uses_avx512() -> bool:
     found = {getattr(library, "architecture", None) for library in blas_libraries()}
     return bool(found & {"SkylakeX", "Cooperlake", "SapphireRapids"})
 
@@ -29,7 +29,7 @@ def by_center(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     (k, d), n = matrix.shape, len(rows)
     step = min(SMALL_WORK // (k * d), MOST_ROWS)
     suits = k <= MOST_CENTERS and d >= max(k, LANES) and step >= FEWEST_ROWS and n >= 4 * k + 64
-    if not (suits and rows.strides[1] == rows.itemsize and has_small_kernels()):
+    if not (suits and rows.strides[1] == rows.itemsize and uses_avx512()):
         return matrix @ rows.T
     if 2 * k <= LANES and d >= DOT_COLUMNS:
         step = min(step, DOT_SCORES // k)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.axes import principal_axes
+from gpukm.backends.numpy.products import uses_avx512
 from gpukm.backends.numpy.scoring import Packed, Scorer, pair_scores, squared_lengths
 
 # Costs are in multiply-adds of a matrix product. Scanning a score takes this many.
@@ -98,6 +99,7 @@ def _cheapest_axes(scorer: Scorer, probes: Packed, d: int) -> np.ndarray | None:
     rows, centers, k = probes.values[:, :d], scorer.matrix[:, :d], len(scorer.bias)
     truth, partial = scorer.scores(probes), np.tile(scorer.bias, (len(rows), 1))
     row_rests, center_rests = squared_lengths(rows), squared_lengths(centers)
+    dearer = 1.6 if uses_avx512() else 1  # there, products gain more than the rest
     chosen, lowest, width = None, (1 - LEAST_SAVING) * k * d, 0
     for axes in principal_axes(centers[:: -(-k // AXIS_CENTERS)]):
         own, theirs, width = rows @ axes[:, width:], centers @ axes[:, width:], axes.shape[1]
@@ -107,8 +109,8 @@ def _cheapest_axes(scorer: Scorer, probes: Packed, d: int) -> np.ndarray | None:
         bounds = partial - np.outer(np.sqrt(row_rests), np.sqrt(center_rests))
         limits = np.take_along_axis(truth, bounds.argmin(axis=1)[:, None], 1)
         pairs = np.count_nonzero(bounds <= limits + probes.bound[:, None], axis=1)
-        fixed = (k + d) * width + k * SCAN_COST
-        if (cost := fixed + d * np.minimum(PAIR_COST * pairs, k).mean()) < lowest:
+        fixed = (k + d) * width + k * SCAN_COST * dearer
+        if (cost := fixed + d * np.minimum(PAIR_COST * dearer * pairs, k).mean()) < lowest:
             chosen, lowest = axes, cost
         if fixed + (k + d) * own.shape[1] + d * PAIR_COST >= lowest:
             break
