@@ -10,11 +10,12 @@ from bench.measure import Case, Line
 from bench.seeded import SEEDS, median_line
 
 CASES = [
-    ("resnet", 256), ("resnet", 1024), ("descriptors", 256), ("descriptors", 1024),
-    ("speech", 1024), ("sentences", 1024), ("speech", 4096), ("descriptors", 16_384),
-    ("patches", 1024),
+    ("resnet", 256), ("resnet", 1024), ("resnet", 4096),
+    ("descriptors", 256), ("descriptors", 1024), ("descriptors", 4096), ("descriptors", 16_384),
+    ("speech", 256), ("speech", 1024), ("speech", 4096),
+    ("sentences", 1024), ("mbert", 1024), ("patches", 1024),
 ]  # fmt: skip
-TUNED_ON = "sentences", "speech", "patches"
+TUNED_ON = "sentences", "speech", "mbert", "patches"
 EPOCHS = 1, 2, 3, 5, 8, 12
 PATIENCE = 4.0  # e-means gets no more epochs once it has taken this many times gpukm's time
 
