@@ -4,6 +4,9 @@ Only the labels of training come from the projection. Each centre is then lifted
 mean of its rows, and the final labels and inertia are exact.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from gpukm.backends.axes import WIDTH_STEP, principal_axes
@@ -14,7 +17,6 @@ from gpukm.kmeans.training import Trainer, record_room
 from gpukm.kmeans.tuning import TUNING
 
 POWER_STEPS = 2
-WIDEST = 0.9  # of the columns
 # A projected copy is kept if it takes no more than this, or than the memory limit allows.
 KEPT_BYTES = 3 * 2**26
 # Projected rows are coarser than the rows, so errors below this share of the scatter would blur.
@@ -30,7 +32,14 @@ def _head_cost(k: int, width: int, head: int) -> int:
     return k * head + TUNING.head_overhead * width
 
 
-def _pays(rows: Rows, k: int, passes: float, width: int, has_axes: bool, head: int = 0) -> bool:
+def _useful_head(k: int, width: int, head: int) -> int:
+    """`head`, or 0 if it saves too little. The two-level search has no use for one."""
+    saves = _head_cost(k, width, head) <= TUNING.projected_share * k * width
+    return head if saves and k < TUNING.two_level_clusters else 0
+
+
+def _pays(rows: Rows, k: int, passes: float, width: int, head: int, has_axes: bool = True) -> bool:
+    head = head and _useful_head(k, width, head)
     n, d = rows.n, rows.d
     if k >= TUNING.two_level_clusters:
         k = TUNING.searched_clusters(k)
@@ -55,7 +64,7 @@ def projection_for(
         return None
     scatter = rows.scatter.totals[0] / rows.scatter.weights[0]
     is_in_range = scatter > 2.0**-40 and rows.moments().scatter < 2.0**40  # of float32
-    if not (is_in_range and _pays(rows, k, passes, rows.d // 2, False)):
+    if not (is_in_range and _pays(rows, k, passes, rows.d // 2, 0, has_axes=False)):
         return None
     # Unit centres turn about the origin, so the mean direction must stay.
     origin = (rows.scatter.means[0] * (not rows.metric.is_unit)).astype(rows.center_dtype)
@@ -64,19 +73,11 @@ def projection_for(
     means = _rough_centers(rows.backend.load(learnt, None, EUCLIDEAN), min(k, len(learnt) // 16))
     # The loss from a given regret grows with k, as centres come to differ in finer ways.
     most_regret = TUNING.regret / max(k, 256) / effort**2
-    axes, head, error = _narrowest(learnt, points[: TUNING.probe_rows], means, most_regret)
-    if axes is None:
+    probes, pays = points[: TUNING.probe_rows], partial(_pays, rows, k, passes)
+    axes, head, error = _narrowest(learnt, probes, means, most_regret, pays)
+    if axes is None or _hides_far_rows(points, axes, error):
         return None
-    width = axes.shape[1]
-    # The two-level search has no use for a head.
-    if (
-        k >= TUNING.two_level_clusters
-        or _head_cost(k, width, head) > TUNING.projected_share * k * width
-    ):
-        head = 0
-    if not _pays(rows, k, passes, width, True, head) or _hides_far_rows(points, axes, error):
-        return None
-    return Projection(origin, np.ascontiguousarray(axes), head)
+    return Projection(origin, np.ascontiguousarray(axes), _useful_head(k, axes.shape[1], head))
 
 
 def _rough_centers(rows: Block, k: int) -> np.ndarray:
@@ -89,11 +90,15 @@ def _rough_centers(rows: Block, k: int) -> np.ndarray:
 
 
 def _narrowest(
-    learnt: np.ndarray, probes: np.ndarray, centers: np.ndarray, most_regret: float
+    learnt: np.ndarray,
+    probes: np.ndarray,
+    centers: np.ndarray,
+    most_regret: float,
+    pays: Callable[[int, int], bool],
 ) -> tuple[np.ndarray | None, int, float]:
     """The fewest axes whose nearest centre is nearly as near, their head, and the mean error.
 
-    The head is the fewest of which one of the two nearest is.
+    The head is the fewest of which one of the two nearest is. `pays` judges a width and a head.
     """
     truth = np.vecdot(centers, centers) - 2 * probes @ centers.T
     nearest, scores, lines = truth.min(axis=1), np.zeros_like(truth), np.arange(len(truth))
@@ -101,7 +106,7 @@ def _narrowest(
     truth -= nearest[:, None]
     for axes in principal_axes(learnt, POWER_STEPS):
         own, block, width = centers @ axes[:, width:], axes[:, width:], axes.shape[1]
-        if width > WIDEST * len(axes):
+        if not pays(width, head or width):
             break
         scores += np.vecdot(own, own) - (probes @ block) @ (2 * own.T)
         first, rest = scores.argmin(axis=1), scores.copy()

@@ -11,7 +11,6 @@ from gpukm.backends.numpy.scoring import (
     FEW_CENTERS,
     FEW_COLUMNS,
     lowest,
-    lowest_few,
     pair_scores,
     product,
     shift_and_scale,
@@ -38,7 +37,10 @@ def _heads(packed: np.ndarray, head: int, cosine: float = 1) -> np.ndarray:
 
 def _two_by_head(rows: np.ndarray, heads: np.ndarray, matrix: np.ndarray) -> Found:
     """Score in full only the two centres that the leading columns favour."""
-    two = lowest_few(_heads(rows, heads.shape[1] - 3) @ heads.T, 2).T
+    estimates = _heads(rows, heads.shape[1] - 3) @ heads.T
+    first = estimates.argmin(axis=1)
+    estimates[np.arange(len(first)), first] = np.inf
+    two = first, estimates.argmin(axis=1)
     own, other = (pair_scores(rows, None, matrix, centers) for centers in two)
     return np.where(other < own, two[1], two[0]), np.minimum(own, other), np.maximum(own, other)
 
@@ -98,11 +100,10 @@ class DenseTable(HostTable):
             rows, matrix = pack(problems, tile), self.matrix.reshape(-1, k, d + 2)[problems]
             if heads is not None:
                 return _two_by_head(rows[0], heads, self.matrix)
-            if self.needs_gaps or k > CENTERS_PER_TILE:
+            if k > CENTERS_PER_TILE:
                 labels, best, second = best_two(lambda part: product(rows, matrix[:, part]), k)
             else:
-                labels, best = lowest(product(rows, matrix))
-                second = best
+                labels, best, second = self._best(product(rows, matrix))
             if problems.stop > 1:
                 labels += np.arange(problems.start * k, problems.stop * k, k).repeat(rows.shape[1])
             return labels, best, second
@@ -115,6 +116,12 @@ class DenseTable(HostTable):
         heads = _heads(self.matrix, self.head, -REST_COSINE) if self.head else None
         largest = min(tile_rows(k, d), max(count // 2 + 1, THREAD_WORK // (k * (d + 32))))
         return joined(map_problems(score, self.problems, count // self.problems, largest))
+
+    def _best(self, scores: np.ndarray) -> Found:
+        if self.needs_gaps:
+            return two_lowest(scores)
+        labels, best = lowest(scores)
+        return labels, best, best
 
     def _arrange(self) -> None:
         """Put each group's centres side by side in `matrix`."""
@@ -131,9 +138,14 @@ class DenseTable(HostTable):
     def _probes(self, rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """The groups with the nearest centroids, and always the one that the row was last in."""
         scores, last = rows @ self.centroids.T, self.center_groups.take(earlier)
-        labelled = (last >= 0).nonzero()[0]
-        scores[labelled, last[labelled]] = -np.inf
-        return lowest_few(scores, PROBES)
+        # The group takes the place of a score's last bits: `partition` far outruns `argpartition`.
+        count, labelled = len(self.centroids), (last >= 0).nonzero()[0]
+        keys = scores.astype(np.float32, copy=False).view(np.int32)
+        keys &= 2**31 - (span := 2 ** count.bit_length())
+        keys[labelled, last[labelled]] = -span
+        keys |= np.arange(count, dtype=np.int32)
+        keys.partition(PROBES - 1, axis=1)
+        return keys[:, :PROBES] & (span - 1)
 
     def _search_groups(self, probes: np.ndarray) -> Found:
         pairs = np.argsort(probes.ravel().astype(np.uint16), kind="stable")
@@ -148,7 +160,7 @@ class DenseTable(HostTable):
         def score(tile: slice) -> Found:
             part, start, stop = jobs[tile.start]
             rows = self.batch.take(sources[part], axis=0)
-            slots, best, second = two_lowest(product(rows[None], self.matrix[None, start:stop]))
+            slots, best, second = self._best(product(rows[None], self.matrix[None, start:stop]))
             return slots + start, best, second
 
         position = np.empty_like(pairs)

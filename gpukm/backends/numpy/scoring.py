@@ -193,16 +193,6 @@ def two_lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels, best, scores.min(axis=1)
 
 
-def lowest_few(scores: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's lowest scores, which it overwrites. Beats `argpartition`."""
-    found = np.empty((count, len(scores)), np.intp)
-    for place, labels in enumerate(found, 1):
-        scores.argmin(axis=1, out=labels)
-        if place < count:
-            scores.ravel("K")[_cells(scores, labels)] = np.inf
-    return found.T
-
-
 def _cells(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Where each row's label is in memory, since one index is faster than two."""
     count, k = scores.shape
