@@ -15,10 +15,11 @@ from gpukm.cluster import scores
 from gpukm.datasets.checks import as_matrix
 from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.datasets.placement import LEAST_LIMIT, as_bytes, placed_rows
-from gpukm.kmeans.fit import Settings, cluster_sizes, fit, fit_stack, trainable
-from gpukm.kmeans.lloyd import Lloyd
+from gpukm.kmeans.fit import Settings, cluster_sizes, fit, starting_centers, trainable
+from gpukm.kmeans.lloyd import Clustering, Lloyd
 from gpukm.kmeans.monitor import Monitor
 from gpukm.kmeans.sampling import coreset
+from gpukm.kmeans.seeding import greedy_trials
 from gpukm.kmeans.tuning import TUNING
 
 MOST_KS = 1000
@@ -33,9 +34,10 @@ FEWEST_FIT_ROWS = 8192
 FIT_EFFORT = 0.3
 FINISHING_ITERATIONS = 10
 FINISHING_GAIN = 5e-4
-# Noise has no minimum worth finding, so its fits may stop much sooner than others.
-REFERENCE_EFFORT = 0.01
-SEED_EFFORT = 0.1
+# The sample and the noise both get Lloyd until it gains less than this. Were the noise fitted any
+# worse than the rows, they would seem to have structure.
+TRIAL_ITERATIONS = 100
+TRIAL_GAIN = 1e-3
 MEASURES = ["silhouette", "calinski_harabasz", "davies_bouldin", "gap", "gap_error", "stability"]
 
 
@@ -155,13 +157,10 @@ class _Trials:
         self.copies = rows.backend.load(np.tile(points, (seeds, 1)), None, EUCLIDEAN)
         self.noise = rows.backend.load(noise.astype(np.float32), None, EUCLIDEAN)
 
-    def _fits(self, rows: Block, count: int, k: int, effort: float) -> Any:
-        return fit_stack(
-            rows.subset(None, None, count),
-            Settings(k, max_iter=100, tol=0, effort=effort),
-            self.rng,
-            count,
-        )
+    def _fits(self, rows: Block, count: int, k: int) -> Clustering:
+        stack = rows.subset(None, None, count)
+        seeds = starting_centers(stack, Settings(k), greedy_trials(k), self.rng, Monitor())
+        return Lloyd(stack).run(seeds, TRIAL_ITERATIONS, 0, TUNING.relaxation, TRIAL_GAIN)
 
     def measure(self, k: int) -> list[float]:
         """The inertia, and then `MEASURES`."""
@@ -180,14 +179,16 @@ class _Trials:
         scatter = scores.Scatter.of(rows, labels)
         inertia = rows.metric.inertia(scatter.within)
 
-        repeats = self._fits(self.copies, self.seeds, k, SEED_EFFORT)
-        pairs = itertools.combinations(repeats.labels, 2)
+        repeats = self._fits(self.copies, self.seeds, k)
+        pairs = itertools.combinations(
+            rows.backend.to_host(repeats.labels).reshape(self.seeds, -1), 2
+        )
         stability = float(np.mean([scores.adjusted_rand_index(*pair) for pair in pairs]))
         own = min(
-            repeats.inertias.min(),
+            repeats.errors.min(),
             self.points.label((scatter.means - self.origin) * self.scale)[1][:, 0].sum(),
         )
-        expected = np.log(self._fits(self.noise, self.references, k, REFERENCE_EFFORT).inertias)
+        expected = np.log(self._fits(self.noise, self.references, k).errors)
         gap = expected.mean() - np.log(max(own, 1e-12 * self.points.moments().scatter))
         gap_error = expected.std() * (1 + 1 / self.references) ** 0.5
         if not labels.any():

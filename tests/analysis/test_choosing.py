@@ -45,6 +45,11 @@ def test_noise_has_no_structure(kind, d):
     assert "no cluster structure" in str(choice)
 
 
+def test_a_full_sample_of_noise_is_fitted_as_well_as_its_references():
+    choice = choose_k(np.random.default_rng(2).random((5000, 2)), [2, 9, 20], random_state=0)
+    assert choice.best_k == 1 and abs(choice.table["gap"]).max() < 0.05
+
+
 def test_few_distinct_rows():
     assert choose_k(np.tile(np.eye(3), (20, 1)), range(2, 7), random_state=0).best_k == 3
 
