@@ -16,7 +16,7 @@ from bench.seeded import SEEDS, median_line, over_seeds
 SIZES = [
     ("descriptors", 65_536, 24), ("descriptors", 20_000, 12), ("resnet", 30_000, 16),
 ]  # fmt: skip
-SCORED_ROWS = 2000
+SCORED_ROWS = 10_000
 
 
 def as_problems(X: np.ndarray, parts: int) -> np.ndarray:

@@ -129,10 +129,11 @@ class Tuning:
     neighbourly: float = 2.0
     # Moved centres get this long to settle, which lets them see all their rows.
     settling_passes: float = 1.0
-    # Training gets another pass, a few times at most, if moves promise this share of inertia.
-    worth_a_pass: float = 0.005
+    # Training gets another pass, a few times at most, if moves promise this share of inertia. On
+    # image patches the pass then gains about 0.6%; embeddings promise too little to get one.
+    worth_a_pass: float = 0.002
     # Relocation ends once no round in a whole pass has promised this share.
-    worth_a_round: float = 0.002
+    worth_a_round: float = 0.001
     extra_passes: int = 8
 
     def searched_clusters(self, k: int) -> int:
