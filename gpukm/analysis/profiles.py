@@ -15,7 +15,7 @@ from gpukm.datasets.parameters import as_generator, check_count
 from gpukm.io.labelling import on_device
 
 SAMPLE_ROWS = 20_000
-SAMPLE_VALUES = 2**21
+SAMPLE_VALUES = 2**20
 MARKED = 0.25  # standard deviations
 TINY_SHARE = 0.05  # of the mean size
 NEAR_IDENTICAL = 0.1  # of the usual distance from a row to its centre

@@ -71,13 +71,13 @@ def report_on(study: Study, path: Path, title: str, rng: np.random.Generator) ->
             f"the model has {study.k:,} clusters; a report's limit is {MOST_CLUSTERS:,}."
         )
     with closing(Tally(study, QUOTED_ROWS, rng)) as tally:
+        quoted = _quoted_rows(study, tally)  # may decode a table again, so before samples take room
         sample = sample_of(study, tally, rng)
         profiles = profiles_of(study, tally, sample, FEATURES)
         sizes = tally.sizes[:-1]
         projection = _projection(study, sample, sizes, rng)
         del sample
         silhouettes = silhouette.estimate(study, tally, rng)
-    quoted = _quoted_rows(study, profiles)
     largest_first = sorted(profiles.clusters, key=lambda cluster: -cluster.size)
     page = _template().generate(
         title=title,
@@ -165,12 +165,13 @@ def _projection(
     }
 
 
-def _quoted_rows(study: Study, profiles: Profiles) -> Quoted:
-    own = [rows for c in profiles.clusters for rows in (c.typical_rows, c.random_rows)]
+def _quoted_rows(study: Study, tally: Tally) -> Quoted:
+    own = [rows[c] for c in range(study.k) for rows in (tally.typical, tally.drawn)]
+    columns = study.names if study.table is None else study.table.names
     rows, given = np.unique(np.concatenate(own)), study.given
     if isinstance(given, Coded):
         values, categories = given.values[rows], given.categories
-    elif len(profiles.columns) <= MOST_QUOTED_COLUMNS and not arrays.is_dask(given):
+    elif len(columns) <= MOST_QUOTED_COLUMNS and not arrays.is_dask(given):
         values = arrays.as_dense(stored_rows(given, rows))
         categories = {i: own.texts for i, own in getattr(given, "vocabularies", {}).items()}
     else:

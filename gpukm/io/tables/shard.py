@@ -110,6 +110,7 @@ class TableShard(Shard):
         """Any of the table's columns, as Arrow has them. From text, only `numeric` are numbers."""
         stored = [name for name in names if name not in self.partitions] or self.reader.names[:1]
         numeric = [name for name in numeric if name not in self.partitions]
+        pa.default_memory_pool().release_unused()  # or each pass may add to the last one's peak
         with self._naming_errors():
             for columns, where in self.reader.batches(stored, numeric, size):
                 for name in self.partitions.keys() & set(names):
