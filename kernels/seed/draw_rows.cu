@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
 
 // A thread owns a draw.
 // With a `period`, `fractions` are that many jitters, as `Strata` in backends/state.py has them.
-extern "C" __global__ void __launch_bounds__(64)
+extern "C" __global__ void __launch_bounds__(64, 8)
     draw_rows(const double* __restrict__ values, const double* __restrict__ weights,
               const double* __restrict__ mix, index_t n, const double* __restrict__ prefix,
               const double* __restrict__ fractions, index_t fraction_stride, int period,

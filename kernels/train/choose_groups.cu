@@ -66,7 +66,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 256 / THREADS)
             candidates[rank * BUCKETS + thread_bucket(r)][thread_line(r)] = keys[r][rank];
     }
     __syncthreads();
-    const index_t entry = global_thread();
+    // Worked out afresh, or the compiler would hold two registers through the walk, and spill.
+    const index_t entry = static_cast<index_t>(blockIdx.x) * THREADS + threadIdx.x;
     if (entry >= count) return;
 
     const int last_group = labels[entry] < k ? center_groups[labels[entry]] : -1;
