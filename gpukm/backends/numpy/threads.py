@@ -108,7 +108,8 @@ def map_tiles(work: Callable[[slice], Result], n: int, largest: int) -> list[Res
         return [work(tile) for tile in tiles]
 
     results: list[Any] = [None] * len(tiles)
-    waiting = deque(enumerate(tiles))
+    # Only the queue holds `work`, since a helper that never started stays in the pool for a while.
+    waiting = deque((place, work, tile) for place, tile in enumerate(tiles))
     error_state: dict[str, Any] = dict(np.geterr())
 
     def drain() -> None:
@@ -117,10 +118,10 @@ def map_tiles(work: Callable[[slice], Result], n: int, largest: int) -> list[Res
             with np.errstate(**error_state):
                 while True:
                     try:
-                        place, tile = waiting.popleft()
+                        place, job, tile = waiting.popleft()
                     except IndexError:
                         return
-                    results[place] = work(tile)
+                    results[place] = job(tile)
         finally:
             waiting.clear()  # after an error or Ctrl-C, the others stop at their next tile
             _worker.busy = False
