@@ -96,7 +96,7 @@ def test_a_tensor_just_written_on_another_stream(is_strided_batch):
         X.fill_(7)
     if is_strided_batch:  # which torch has to copy
         with torch.cuda.stream(torch.cuda.Stream()):
-            centers = batched_kmeans(X.view(100, 1000, 64).mT, 1).centers
+            centers = batched_kmeans(X.view(100, 1000, 64).mT, 1).cluster_centers
     else:
         centers = KMeans(1, device="cuda").fit(X).cluster_centers_
     assert (centers == 7).all()
