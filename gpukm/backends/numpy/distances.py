@@ -18,15 +18,12 @@ def distance_tile(
         return distances
     distances += (rows.bias + rows.bound / 2)[:, None]
     distances += scorer.bound / 2
-    # The largest bound picks out pairs cheaply; each pair's own bound then decides.
-    limits = (rows.bound + scorer.bound.max()) / (2 * tolerance)
-    is_far = distances > limits[:, None]
-    order: Any = "C" if is_far.flags.c_contiguous else "F"
-    places, columns = np.unravel_index(np.flatnonzero(~is_far.ravel(order)), is_far.shape, order)
+    limits = np.empty_like(distances)  # in the same memory order, so that one loop compares them
+    np.add(rows.bound[:, None] / (2 * tolerance), scorer.bound / (2 * tolerance), out=limits)
+    is_close = ~(distances > limits)
+    order: Any = "C" if is_close.flags.c_contiguous else "F"
+    places, columns = np.unravel_index(np.flatnonzero(is_close.ravel(order)), is_close.shape, order)
     if len(places):
-        pair_limits = (rows.bound.take(places) + scorer.bound.take(columns)) / (2 * tolerance)
-        is_close = ~(distances[places, columns] > pair_limits)
-        places, columns = places[is_close], columns[is_close]
         numbers = places + index.start if isinstance(index, slice) else index[places]
         distances[places, columns] = tiles.pair_distances(numbers, centers, columns) / scorer.unit
     return distances
