@@ -14,7 +14,7 @@ class Tuning:
     # Choosing stages
 
     # The dearest Lloyd iteration that a local search may use: about a millisecond on two cores.
-    # Above it, mini-batches find as low an inertia in half the time.
+    # Above it, mini-batches take half the time, and end as low unless the tails are heavy.
     cheap_work: int = 2**25
     # The same for each problem of a batch, where the caller waits for many.
     cheap_batch_work: int = 2**24
@@ -130,7 +130,7 @@ class Tuning:
     # Moved centres get this long to settle, which lets them see all their rows.
     settling_passes: float = 1.0
     # Training gets another pass, a few times at most, if moves promise this share of inertia. On
-    # image patches the pass then gains about 0.6%; embeddings promise too little to get one.
+    # image patches the pass then gains about 0.6%; embeddings get one only at large k.
     worth_a_pass: float = 0.002
     # Relocation ends once no round in a whole pass has promised this share.
     worth_a_round: float = 0.001
