@@ -181,8 +181,7 @@ def profiles_of(study: Study, tally: Tally, sample: Sample, n_features: int) -> 
         *_near_identical(study, tally),
         *_dominant(study, sample.points),
     ]
-    columns = study.names if study.table is None else study.table.names
-    return Profiles(clusters, columns, flags, tally.n, int(tally.sizes[k]))
+    return Profiles(clusters, study.columns, flags, tally.n, int(tally.sizes[k]))
 
 
 def _some(items: list[Any]) -> str:

@@ -167,11 +167,10 @@ def _projection(
 
 def _quoted_rows(study: Study, tally: Tally) -> Quoted:
     own = [rows[c] for c in range(study.k) for rows in (tally.typical, tally.drawn)]
-    columns = study.names if study.table is None else study.table.names
     rows, given = np.unique(np.concatenate(own)), study.given
     if isinstance(given, Coded):
         values, categories = given.values[rows], given.categories
-    elif len(columns) <= MOST_QUOTED_COLUMNS and not arrays.is_dask(given):
+    elif len(study.columns) <= MOST_QUOTED_COLUMNS and not arrays.is_dask(given):
         values = arrays.as_dense(stored_rows(given, rows))
         categories = {i: own.texts for i, own in getattr(given, "vocabularies", {}).items()}
     else:

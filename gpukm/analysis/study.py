@@ -53,6 +53,11 @@ class Study:
         return np.arange(self.k) if self.model.numbering is None else self.model.numbering.ids
 
     @property
+    def columns(self) -> list[str]:
+        """The columns that clusters are described by."""
+        return self.names if self.table is None else self.table.names
+
+    @property
     def coordinates(self) -> list[str]:
         """The column that each of the model's coordinates stands for."""
         if (mixed := self.model.mixed) is None:

@@ -80,7 +80,8 @@ def reshaped(array: Any, *shape: int) -> Any:
 
 def as_numpy(array: Any) -> np.ndarray:
     """`array` on the host, without a copy if it is there already."""
-    if is_torch(finished(array)):
+    array = finished(array)
+    if is_torch(array):
         host = torch_bits(array).cpu().numpy()
     else:
         array = host = array.get() if is_cupy(array) else np.asarray(array)
@@ -89,7 +90,8 @@ def as_numpy(array: Any) -> np.ndarray:
 
 def gathered(array: Any, indices: np.ndarray) -> np.ndarray:
     """These rows of a dense array, on the host."""
-    if is_cupy(finished(array)):
+    array = finished(array)
+    if is_cupy(array):
         with array.device:
             return as_numpy(array[indices])
     if is_torch(array) and (element := element_of(array)).startswith("uint"):

@@ -60,8 +60,8 @@ class DenseTiles:
 
     def checked(self) -> int | None:
         """The first row with a value that is not finite or is too large, if there is one."""
-        is_plain = type(self) is DenseTiles and self.affine is None
-        if is_plain and self.matrix.dtype == np.float32 and self.d >= MEASURED_COLUMNS:
+        is_as_stored = is_plain(self) and self.affine is None
+        if is_as_stored and self.matrix.dtype == np.float32 and self.d >= MEASURED_COLUMNS:
             self.lengths = np.empty(self.n, np.float32)
         found = map_tiles(self.first_bad_row, self.n, 4 * STREAMED_VALUES // self.width)
         return next((row for row in found if row is not None), None)
@@ -140,6 +140,10 @@ class DenseTiles:
         if self.affine is not None:
             distances[self.affine[index, 1] == 0] = RIGHT_ANGLE
         return distances
+
+
+def is_plain(tiles: DenseTiles) -> bool:
+    return not tiles.is_sparse and tiles.power == 2
 
 
 def shifted(tile: slice, offset: int) -> slice:

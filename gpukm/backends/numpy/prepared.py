@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukm.backends.arrays import center_dtype_for, element_of
 from gpukm.backends.numpy import scoring
-from gpukm.backends.numpy.dense import DenseTiles, Index
+from gpukm.backends.numpy.dense import DenseTiles, Index, is_plain
 from gpukm.backends.numpy.scoring import Packed, Scorer
 from gpukm.backends.state import Moments
 
@@ -40,10 +40,6 @@ def packed(scorer: Scorer, tiles: DenseTiles, index: Index) -> Packed:
     if isinstance(scorer, PlainScorer) and scorer.dtype is np.float32 and tiles.lengths is not None:
         return scorer.pack(tiles.read(index), tiles.lengths[index])
     return scorer.pack(tiles.read(index))
-
-
-def is_plain(tiles: DenseTiles) -> bool:
-    return not tiles.is_sparse and tiles.power == 2
 
 
 def scorer_for_one_use(tiles: DenseTiles, centers: np.ndarray, dtype: type = np.float32) -> Scorer:

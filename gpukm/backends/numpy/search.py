@@ -8,9 +8,9 @@ import numpy as np
 
 from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy import screen
-from gpukm.backends.numpy.dense import DenseTiles, Index
+from gpukm.backends.numpy.dense import DenseTiles, Index, is_plain
 from gpukm.backends.numpy.intervals import label_by_interval
-from gpukm.backends.numpy.prepared import PreparedRows, is_plain, packed, scorer_for_one_use
+from gpukm.backends.numpy.prepared import PreparedRows, packed, scorer_for_one_use
 from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
 from gpukm.backends.numpy.threads import map_tiles, shared_out
 
