@@ -7,21 +7,24 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
 from gpukm.backends.numpy.prepared import NEAR_ORIGIN
+from gpukm.backends.numpy.products import by_row
 from gpukm.backends.numpy.scoring import (
     FEW_CENTERS,
     FEW_COLUMNS,
-    lowest,
+    Found,
+    joined,
     pair_scores,
     product,
     shift_and_scale,
     squared_lengths,
     two_lowest,
 )
-from gpukm.backends.numpy.search import CENTERS_PER_TILE, best_two, tile_rows
+from gpukm.backends.numpy.search import best_two, tile_rows
 from gpukm.backends.numpy.sums import BINCOUNT_COLUMNS, tile_sums
-from gpukm.backends.numpy.table import FLOAT32_TIGHTNESS, Found, HostTable, joined
+from gpukm.backends.numpy.table import FLOAT32_TIGHTNESS, HostTable
 from gpukm.backends.numpy.threads import THREAD_WORK, map_problems, map_tiles
-from gpukm.backends.protocol import PROBES, Rows
+from gpukm.backends.numpy.two_level import TwoLevel
+from gpukm.backends.protocol import Rows
 from gpukm.backends.state import Groups, Start
 
 # How well a row's columns past the head are taken to line up with a centre's. It is near 0 for most
@@ -37,7 +40,7 @@ def _heads(packed: np.ndarray, head: int, cosine: float = 1) -> np.ndarray:
 
 def _two_by_head(rows: np.ndarray, heads: np.ndarray, matrix: np.ndarray) -> Found:
     """Score in full only the two centres that the leading columns favour."""
-    estimates = _heads(rows, heads.shape[1] - 3) @ heads.T
+    estimates = by_row(_heads(rows, heads.shape[1] - 3), heads)
     first = estimates.argmin(axis=1)
     estimates[np.arange(len(first)), first] = np.inf
     two = first, estimates.argmin(axis=1)
@@ -62,6 +65,7 @@ class DenseTable(HostTable):
         self.batch: np.ndarray = np.empty((0, 0))
         self.head = start.head
         self._arranged: Groups | None = None
+        self._two_level: TwoLevel | None = None
         self.place(np.arange(self.count), start.centers)
 
     def place(self, clusters: np.ndarray, centers: np.ndarray) -> None:
@@ -100,76 +104,35 @@ class DenseTable(HostTable):
             rows, matrix = pack(problems, tile), self.matrix.reshape(-1, k, d + 2)[problems]
             if heads is not None:
                 return _two_by_head(rows[0], heads, self.matrix)
-            if k > CENTERS_PER_TILE:
-                labels, best, second = best_two(lambda part: product(rows, matrix[:, part]), k)
-            else:
-                labels, best, second = self._best(product(rows, matrix))
+            n = tile.stop - tile.start
+            labels, best, second = best_two(
+                lambda part: two_lowest(product(rows, matrix[:, part]), n, self.needs_gaps), k
+            )
             if problems.stop > 1:
                 labels += np.arange(problems.start * k, problems.stop * k, k).repeat(rows.shape[1])
             return labels, best, second
 
-        def probe(tile: slice) -> np.ndarray:
-            return self._probes(pack(slice(0, 1), tile)[0], earlier[tile])
+        if two_level := self._two_level:
 
-        if self.groups:
-            return self._search_groups(np.concatenate(map_tiles(probe, count, 2**18 // (d + 64))))
+            def probe(tile: slice) -> np.ndarray:
+                return two_level.probes(pack(slice(0, 1), tile)[0], earlier[tile])
+
+            probes = np.concatenate(map_tiles(probe, count, 2**18 // (d + 64)))
+            return two_level.search(self.batch, self.matrix, probes, self.needs_gaps)
         heads = _heads(self.matrix, self.head, -REST_COSINE) if self.head else None
         largest = min(tile_rows(k, d), max(count // 2 + 1, THREAD_WORK // (k * (d + 32))))
         return joined(map_problems(score, self.problems, count // self.problems, largest))
 
-    def _best(self, scores: np.ndarray) -> Found:
-        if self.needs_gaps:
-            return two_lowest(scores)
-        labels, best = lowest(scores)
-        return labels, best, best
-
     def _arrange(self) -> None:
         """Put each group's centres side by side in `matrix`."""
         groups = self._arranged = self.groups
-        self.order = groups.labels.argsort(stable=True) if groups else np.arange(self.count)
-        self.matrix = self.matrix[self.slots[self.order]]
-        self.slots[self.order] = np.arange(self.count)
+        order, self._two_level = np.arange(self.count), None
         if groups:
-            count = len(groups.centroids)
-            self.starts = groups.labels[self.order].searchsorted(np.arange(count + 1))
-            self.centroids = self._packed(groups.centroids, 0, np.ones(count))
-            self.center_groups = np.append(groups.labels, -1)
-
-    def _probes(self, rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-        """The groups with the nearest centroids, and always the one that the row was last in."""
-        scores, last = rows @ self.centroids.T, self.center_groups.take(earlier)
-        # The group takes the place of a score's last bits: `partition` far outruns `argpartition`.
-        count, labelled = len(self.centroids), (last >= 0).nonzero()[0]
-        keys = scores.astype(np.float32, copy=False).view(np.int32)
-        keys &= 2**31 - (span := 2 ** count.bit_length())
-        keys[labelled, last[labelled]] = -span
-        keys |= np.arange(count, dtype=np.int32)
-        keys.partition(PROBES - 1, axis=1)
-        return keys[:, :PROBES] & (span - 1)
-
-    def _search_groups(self, probes: np.ndarray) -> Found:
-        pairs = np.argsort(probes.ravel().astype(np.uint16), kind="stable")
-        ends = np.cumsum(np.bincount(probes.ravel(), minlength=len(self.starts) - 1)).tolist()
-        starts, sources = self.starts.tolist(), pairs // PROBES
-        jobs = [
-            (slice(first, min(first + CENTERS_PER_TILE // 2, end)), *starts[group : group + 2])
-            for group, (begin, end) in enumerate(zip([0, *ends], ends, strict=False))
-            for first in range(begin, end, CENTERS_PER_TILE // 2)
-        ]
-
-        def score(tile: slice) -> Found:
-            part, start, stop = jobs[tile.start]
-            rows = self.batch.take(sources[part], axis=0)
-            slots, best, second = self._best(product(rows[None], self.matrix[None, start:stop]))
-            return slots + start, best, second
-
-        position = np.empty_like(pairs)
-        position[pairs] = np.arange(len(pairs))
-        by_probe = position.reshape(probes.shape).T
-        slots, best, second = (part[by_probe] for part in joined(map_tiles(score, len(jobs), 1)))
-        probe, least, runner_up = two_lowest(np.ascontiguousarray(best).T)
-        labels = self.order[slots[probe, np.arange(len(probe))]]
-        return labels, least, np.minimum(runner_up, second.min(axis=0))
+            centroids = self._packed(groups.centroids, 0, np.ones(len(groups.centroids)))
+            self._two_level = TwoLevel(centroids, groups.labels)
+            order = self._two_level.order
+        self.matrix = self.matrix[self.slots[order]]
+        self.slots[order] = np.arange(self.count)
 
     def absorb(
         self, clusters: np.ndarray, kept: np.ndarray, places: np.ndarray, shares: np.ndarray

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
-from gpukm.backends.numpy.scoring import FEW_CENTERS, Packed, Scorer
+from gpukm.backends.numpy.scoring import FEW_CENTERS, Found, Packed, Scorer, two_lowest
 
 
 class ManhattanScorer(Scorer):
@@ -24,6 +24,9 @@ class ManhattanScorer(Scorer):
         if self.by_center or len(matrix) <= FEW_CENTERS:
             return cdist(matrix, rows.values, "cityblock").T
         return cdist(rows.values, matrix, "cityblock")
+
+    def two_lowest(self, rows: Packed, centers: slice) -> Found:
+        return two_lowest(self.scores(rows, centers))
 
 
 class ManhattanTiles(DenseTiles):

@@ -10,15 +10,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpukm.backends.numpy.products import by_center
+from gpukm.backends.numpy.products import by_center, by_row, padded_lines
 
 # Covers underflow, in scaled units.
 ABSOLUTE_ERROR = 2.0**-100
 # Up to these sizes, NumPy is faster with one long line per column or per centre.
 FEW_COLUMNS = 24
 FEW_CENTERS = 128
+# From this many rows, that holds for twice as many centres if the rows are short.
+MANY_ROWS = 2000
+# Many such lines are scanned in bundles of this many centres.
+BUNDLE = 8
 # Rows that are gathered for dot products stay in cache up to this many values.
 PAIR_VALUES = 2**16
+
+Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # label, best score, second score
 
 
 class Packed(NamedTuple):
@@ -74,15 +80,23 @@ class Scorer:
         return origins[:count]
 
     def scores(self, rows: Packed, centers: slice = slice(None)) -> np.ndarray:
-        """Shape (rows, centres), in the memory order that `two_lowest` is fastest on."""
+        """Shape (rows, centres), in the memory order that is fastest to scan."""
         matrix = self.matrix[centers]
         if self.by_center or len(matrix) <= FEW_CENTERS:
-            scores = by_center(matrix, rows.values).T
+            scores = np.empty((len(matrix), len(rows.bias)), matrix.dtype).T
+            by_center(matrix, rows.values, scores.T)
         else:
             scores = rows.values @ matrix.T
         if not self.ones_column:
             scores += self.bias[centers]
         return scores
+
+    def two_lowest(self, rows: Packed, centers: slice) -> Found:
+        matrix, n = self.matrix[centers], len(rows.bias)
+        scores = product(rows.values[None], matrix[None])
+        if not self.ones_column:
+            scores[:, : len(matrix)] += self.bias[centers]
+        return two_lowest(scores, n)
 
     def restricted(self, centers: np.ndarray) -> Self:
         """A scorer for only these centres, numbered in the order given."""
@@ -140,16 +154,24 @@ def squared_lengths(rows: np.ndarray) -> np.ndarray:
     return np.vecdot(rows, rows) if is_long else np.einsum("...j,...j->...", rows, rows)
 
 
+def is_by_center(n: int, k: int, d: int) -> bool:
+    return k <= FEW_CENTERS or (k <= 2 * FEW_CENTERS and n >= MANY_ROWS and d <= 2 * FEW_COLUMNS)
+
+
 def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Each problem's rows by its centres, as one (rows, centres) array that suits `two_lowest`."""
-    (count, n, _), k = rows.shape, matrix.shape[1]
-    if k > FEW_CENTERS:
-        return (rows @ matrix.mT).reshape(-1, k)
+    """Each problem's rows by its centres, as one (rows, centres) array that suits `two_lowest`.
+
+    It may have some more of either, with infinite scores.
+    """
+    (count, n, d), k = rows.shape, matrix.shape[1]
+    if not is_by_center(count * n, k, d):
+        return by_row(rows, matrix)
+    scores = padded_lines(k, count * n, matrix.dtype)
     if count == 1:
-        return by_center(matrix[0], rows[0]).T
-    scores = np.empty((k, count, n), matrix.dtype)
-    np.matmul(matrix, rows.mT, out=scores.swapaxes(0, 1))
-    return scores.reshape(k, -1).T
+        by_center(matrix[0], rows[0], scores[:, :n])
+    else:
+        np.matmul(matrix, rows.mT, out=scores[:, : count * n].reshape(k, count, n).swapaxes(0, 1))
+    return scores.T
 
 
 def pair_scores(
@@ -171,26 +193,53 @@ def scale_for(extents: np.ndarray) -> float:
     return 1.0 if abs(exponent) <= 24 else 2.0 ** -max(exponent, -400)
 
 
-def lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's lowest score: its column (any one, in a tie) and its value."""
+def two_lowest(scores: np.ndarray, n: int | None = None, needs_second: bool = True) -> Found:
+    """For the first n rows: the lowest score's column (any one, in a tie), it, and the next.
+
+    The lowest in `scores` may be overwritten. Unless it `needs_second`, the lowest comes twice.
+    """
+    count, k = scores.shape
+    if (
+        k >= FEW_CENTERS
+        and k % BUNDLE == 0
+        and count >= MANY_ROWS
+        and not scores.flags.c_contiguous
+    ):
+        return _by_bundle(scores, n, needs_second)
+    labels, best = _lowest(scores)
+    if not needs_second:
+        return labels[:n], best[:n], best[:n]
+    scores.ravel("K")[_cells(scores, labels)] = np.inf
+    is_short = scores.flags.c_contiguous and k < 2048  # argmin has less overhead than min
+    return labels[:n], best[:n], (_lowest(scores)[1] if is_short else scores.min(axis=1))[:n]
+
+
+def _by_bundle(scores: np.ndarray, n: int | None, needs_second: bool) -> Found:
+    """One pass finds each bundle's lowest. The second is one of those, or in the first's bundle."""
+    (count, k), bundles = scores.shape, scores.T.reshape(BUNDLE, -1)
+    bundle, best, second = two_lowest(bundles.min(axis=0).reshape(-1, count).T, n, needs_second)
+    members = bundles.take(bundle * count + np.arange(len(bundle)), axis=1).T
+    member, _, other = two_lowest(members, n, needs_second)
+    return member * (k // BUNDLE) + bundle, best, np.minimum(second, other)
+
+
+def joined(parts: list[Found]) -> Found:
+    if len(parts) == 1:
+        return parts[0]
+    labels, best, second = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return labels, best, second
+
+
+def _lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     k = scores.shape[1]
     if scores.flags.c_contiguous or k > 256:
         labels = scores.argmin(axis=1)
         return labels, scores.ravel("K").take(_cells(scores, labels))
-    by_center = scores.T
-    best = by_center.min(axis=0)
-    marks = np.equal(by_center, best).view(np.uint8)
+    lines = scores.T
+    best = lines.min(axis=0)
+    marks = np.equal(lines, best).view(np.uint8)
     marks *= np.arange(k, dtype=np.uint8)[:, None]
     return marks.max(axis=0).astype(np.intp), best
-
-
-def two_lowest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `lowest`, and the second-lowest value. Overwrites the lowest in `scores`."""
-    labels, best = lowest(scores)
-    scores.ravel("K")[_cells(scores, labels)] = np.inf
-    if scores.flags.c_contiguous and scores.shape[1] <= 1024:  # argmin has less overhead than min
-        return labels, best, lowest(scores)[1]
-    return labels, best, scores.min(axis=1)
 
 
 def _cells(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.backends.axes import principal_axes
-from gpukm.backends.numpy.products import uses_avx512
+from gpukm.backends.numpy.products import by_row, uses_avx512
 from gpukm.backends.numpy.scoring import Packed, Scorer, pair_scores, squared_lengths
 
 # Costs are in multiply-adds of a matrix product. Scanning a score takes this many.
@@ -51,16 +51,18 @@ class Screen(NamedTuple):
         """Each row's nearest centre, or -1 where that takes a closer look."""
         scorer, k, lines = self.scorer, len(self.matrix), np.arange(len(rows.bias))
         values = rows.values[:, : len(self.axes)]
-        bounds = _narrowed(values, rows.bias + rows.bound, self.axes, self.slack) @ self.matrix.T
+        bounds = by_row(
+            _narrowed(values, rows.bias + rows.bound, self.axes, self.slack), self.matrix
+        )
         labels = bounds.argmin(axis=1)
         first = pair_scores(values, None, scorer.matrix, labels) + scorer.bias.take(labels)
         limits = first + rows.bound + scorer.bound.take(labels)
         is_settled = np.isfinite(limits) & np.isfinite(bounds[lines, labels])
         bounds[lines, labels] = np.inf
         cells = np.flatnonzero(bounds <= np.where(is_settled, limits, -np.inf)[:, None])
-        counts = np.diff(cells.searchsorted(np.arange(0, bounds.size + 1, k)))
+        counts = np.diff(cells.searchsorted(np.arange(0, bounds.size + 1, bounds.shape[1])))
         is_settled &= (is_light := counts <= k // PAIR_COST)
-        lines, centers = np.divmod(cells[is_light.repeat(counts)], k)
+        lines, centers = np.divmod(cells[is_light.repeat(counts)], bounds.shape[1])
         scores = pair_scores(values, lines, scorer.matrix, centers) + scorer.bias.take(centers)
         np.minimum.at(limits, lines, scores + rows.bound.take(lines) + scorer.bound.take(centers))
         is_close = ~(scores > limits.take(lines))

@@ -11,7 +11,7 @@ from gpukm.backends.numpy import screen
 from gpukm.backends.numpy.dense import DenseTiles, Index, is_plain
 from gpukm.backends.numpy.intervals import label_by_interval
 from gpukm.backends.numpy.prepared import PreparedRows, packed, scorer_for_one_use
-from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer, two_lowest
+from gpukm.backends.numpy.scoring import FEW_COLUMNS, Found, Packed, Scorer
 from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 CENTERS_PER_TILE = 2048
@@ -83,14 +83,11 @@ def copies(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
-def best_two(
-    scores_of: Callable[[slice], np.ndarray], k: int, step: int = CENTERS_PER_TILE
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `two_lowest`, asking for the scores of one tile of centres at a time."""
-    labels, best, second = two_lowest(scores_of(slice(0, step)))
+def best_two(found_in: Callable[[slice], Found], k: int, step: int = CENTERS_PER_TILE) -> Found:
+    """As `two_lowest`, asking for that of one tile of centres at a time."""
+    labels, best, second = found_in(slice(0, step))
     for start in range(step, k, step):
-        scores = scores_of(slice(start, start + step))
-        part_labels, part_best, part_second = two_lowest(scores)
+        part_labels, part_best, part_second = found_in(slice(start, start + step))
         second = np.minimum(np.minimum(second, part_second), np.maximum(best, part_best))
         labels = np.where(part_best < best, part_labels + start, labels)
         best = np.minimum(best, part_best)
@@ -100,7 +97,7 @@ def best_two(
 def score_tile(scorer: Scorer, rows: Packed) -> Bounds:
     """Score one tile of rows against every centre of `scorer`."""
     labels, best, second = best_two(
-        partial(scorer.scores, rows), len(scorer.bound), centers_per_tile(len(rows.bias))
+        partial(scorer.two_lowest, rows), len(scorer.bound), centers_per_tile(len(rows.bias))
     )
     best += rows.bias
     second += rows.bias

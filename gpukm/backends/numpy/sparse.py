@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukm.backends.metric import Metric, ordered_sum, unit_factors
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles, Index
-from gpukm.backends.numpy.scoring import Packed, Scorer, margins, scale_for
+from gpukm.backends.numpy.scoring import Found, Packed, Scorer, margins, scale_for, two_lowest
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
 
@@ -54,6 +54,9 @@ class SparseScorer(Scorer):
     def pack(self, rows: Any) -> Packed:
         values = with_values(rows, (rows.data * np.float64(self.scale)).astype(self.dtype))
         return Packed(values, *margins(squared_lengths(values).astype(self.dtype), self.error))
+
+    def two_lowest(self, rows: Packed, centers: slice) -> Found:
+        return two_lowest(self.scores(rows, centers))
 
     def scores(self, rows: Packed, centers: slice = slice(None)) -> np.ndarray:
         scores = rows.values @ self.matrix[:, centers]

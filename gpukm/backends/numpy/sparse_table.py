@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
-from gpukm.backends.numpy.scoring import two_lowest
+from gpukm.backends.numpy.scoring import Found, joined, two_lowest
 from gpukm.backends.numpy.sparse import squared_lengths, with_values
-from gpukm.backends.numpy.table import Found, HostTable, joined
+from gpukm.backends.numpy.table import HostTable
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import Rows
 from gpukm.backends.state import Start

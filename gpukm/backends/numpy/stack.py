@@ -85,12 +85,12 @@ class PackedStack:
             own = problems, slice(tile.start - first, tile.stop - first)
             rows = self.values[own]
             scores, size = scoring.product(rows[:, :, :-1], packed[problems]), rows.shape[1]
-            found, best, second = scoring.two_lowest(scores)
+            found, best, second = scoring.two_lowest(scores, len(rows) * size)
             firsts = np.arange(problems.start * k, problems.stop * k, k).repeat(size)
             best += bounds.take(found + firsts)
             best += scoring.margins(rows[:, :, -1], self.error)[1].ravel()
             if len(ambiguous := np.flatnonzero(~(second > best))):  # overflow gives NaN
-                possible = ~(scores[ambiguous] > best[ambiguous, None])
+                possible = ~(scores[ambiguous, :k] > best[ambiguous, None])
                 possible[np.arange(len(ambiguous)), found[ambiguous]] = True
                 places = divmod(ambiguous, size)
                 found[ambiguous] = _recheck(self.rows[own], centers[problems], places, possible)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.scoring import Found
 from gpukm.backends.numpy.splits import best_cuts, sample_members
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import Block, CenterTable, Rows
 from gpukm.backends.state import Batches, Prospects, Record, Start, unit_scale
-
-Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # label, best score, second score
 
 # Clusters tighter than this, relative to the rows' distance from the origin, blur in float32.
 FLOAT32_TIGHTNESS = 1e-4
@@ -161,10 +160,3 @@ class HostTable(CenterTable):
         labels = np.arange(self.count + 1, dtype=np.int32)
         labels[clusters] = self.count
         record.labels[:] = labels.take(record.labels)
-
-
-def joined(parts: list[Found]) -> Found:
-    if len(parts) == 1:
-        return parts[0]
-    labels, best, second = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return labels, best, second
