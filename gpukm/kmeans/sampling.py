@@ -65,9 +65,10 @@ def coreset(
     squared distance from the mean, in equal parts, so that far-off rows are seen however few they
     are. With weights, a third part is uniform, or a few heavy rows could fill the sample.
     """
-    if rows.length <= max(3 * k, min(1.5 * size, rows.sample_limit)):
+    fewest = (2 + rows.is_weighted) * k  # so that each part has k rows
+    if rows.length <= max(fewest, min(1.5 * size, rows.sample_limit)):
         return rows.whole(), None
-    scatter, points = rows.scatter, strata(max(3 * k, min(size, rows.sample_limit)), rng)
+    scatter, points = rows.scatter, strata(max(fewest, min(size, rows.sample_limit)), rng)
     totals = np.where(scatter.totals > 0, scatter.totals, scatter.weights)
     uniform = rows.is_weighted / rows.length
     mix = np.column_stack([totals / scatter.weights, totals * uniform])
