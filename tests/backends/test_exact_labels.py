@@ -148,6 +148,15 @@ def test_transform_gives_lengths(device):
     assert_allclose(with_centers(X[:70], device).transform(X), expected, rtol=1e-10)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("scale", [1e-42, 1, 1e38, 1e90])
+def test_one_column_whose_centres_span_too_much_or_too_little_for_a_table(dtype, scale):
+    rng = np.random.default_rng(0)
+    centers = rng.uniform(-3, 3, (40, 1)) * scale
+    X = (rng.uniform(-3.3, 3.3, (3000, 1)) * min(scale, 1e38)).astype(dtype)
+    assert_array_equal(with_centers(centers, "cpu").predict(X), reference.labels(X, centers))
+
+
 def test_one_column_with_ties_and_copies_of_centres():
     rng = np.random.default_rng(0)
     centers = rng.integers(-40, 40, size=(60, 1)) * 2.0

@@ -1,5 +1,7 @@
 """Labels for one column, where each centre owns an interval."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
@@ -8,8 +10,10 @@ from gpukm.backends.numpy.dense import DenseTiles
 # a centre than its neighbour is.
 NEAR, FAR = 2.0**-44, 2.0**44
 UNDERFLOW = 1e-140  # squares of smaller gaps lose digits
-# Up to this many, comparing with every edge is faster than a binary search.
-FEW_EDGES = 160
+# Up to this many edges, comparing with each is faster than a table.
+FEW_EDGES = 32
+# A table has this many cells for each edge, so that few values share a cell with one.
+CELLS_PER_EDGE = 64
 
 
 def label_by_interval(tiles: DenseTiles, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -22,17 +26,46 @@ def label_by_interval(tiles: DenseTiles, centers: np.ndarray, labels: np.ndarray
     owners = np.full(len(edges) + 1, -1, np.int32)
     owners[1::2] = firsts
 
+    owners_of = _lookup(edges, owners, tiles.n)
+
     def label(tile: slice) -> np.ndarray:
         column = np.ascontiguousarray(tiles.read(tile)[:, 0], edges.dtype)
-        if len(edges) > FEW_EDGES:
-            places = edges.searchsorted(column)
-        else:
-            places = np.zeros(len(column), np.uint8)
-            for edge in edges:
-                places += (column > edge).view(np.uint8)
-        return np.flatnonzero(owners.take(places, out=labels[tile], mode="clip") < 0) + tile.start
+        labels[tile] = found = owners_of(column)
+        return np.flatnonzero(found < 0) + tile.start
 
     return np.concatenate(tiles.map(label))
+
+
+def _lookup(edges: np.ndarray, owners: np.ndarray, n: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The fastest way to get `owners[edges.searchsorted(column)]`, for n values in all."""
+
+    def by_comparing(column: np.ndarray) -> np.ndarray:
+        places = np.zeros(len(column), np.uint8)
+        for edge in edges:
+            places += (column > edge).view(np.uint8)
+        return owners.take(places, mode="clip")
+
+    if len(edges) <= FEW_EDGES:
+        return by_comparing
+    count, low, high = min(CELLS_PER_EDGE * len(edges), n, 2**20), edges[1], edges[-2]
+    scale = edges.dtype.type(count) / (high - low)
+
+    def cells(values: np.ndarray) -> np.ndarray:
+        """Rounding never reorders values, so a cell with no edge in it has a single owner."""
+        if not 0 < scale < np.inf:
+            return np.zeros(len(values), np.intp)
+        return ((values - low) * scale).clip(-1, count + 1).astype(np.intp) + 1
+
+    table = owners.take(cells(edges).searchsorted(np.arange(count + 3)))
+    table[cells(edges)] = -1
+
+    def by_table(column: np.ndarray) -> np.ndarray:
+        found = table.take(cells(column))
+        near = np.flatnonzero(found < 0)
+        found[near] = owners.take(edges.searchsorted(column.take(near)))
+        return found
+
+    return by_table
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
