@@ -11,6 +11,7 @@ import numpy as np
 
 from gpukm.backends.axes import WIDTH_STEP, principal_axes
 from gpukm.backends.metric import COSINE, EUCLIDEAN
+from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import Block, Rows
 from gpukm.backends.state import Projection
 from gpukm.kmeans.training import Trainer, record_room
@@ -82,8 +83,10 @@ def projection_for(
 
 def _rough_centers(rows: Block, k: int) -> np.ndarray:
     """Means of several rows each, since a single row's noise would hide what centres differ in."""
-    # Seeds of equal length: in many columns, the shortest would take nearly every row.
-    seeds = COSINE.compared(rows.as_centers(np.arange(k))).astype(np.float32)
+    # Seeds of equal length: in many columns, the shortest would take nearly every row. It is
+    # the rows' own length, or float32 could not tell the seeds apart.
+    seeds = rows.as_centers(np.arange(k))
+    seeds = (COSINE.compared(seeds) * np.sqrt(np.vecdot(seeds, seeds).mean())).astype(np.float32)
     sums = rows.sums(rows.nearest(seeds), k)
     sums = sums[sums[:, -1] >= np.median(sums[:, -1]) / 2 + 1]
     return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
@@ -121,7 +124,7 @@ def _narrowest(
 
 def _hides_far_rows(points: np.ndarray, axes: np.ndarray, error: float) -> bool:
     """Whether some row stands out mostly in the axes left out, as a tiny far-off cluster might."""
-    kept = points @ axes
+    kept = np.concatenate(map_tiles(lambda tile: points[tile] @ axes, len(points), 1024))
     shown = np.vecdot(kept, kept)
     hidden = np.vecdot(points, points) - shown
     return bool((hidden > np.maximum(shown, TUNING.most_hidden * error)).any())
