@@ -14,6 +14,8 @@ Found = tuple[np.ndarray, np.ndarray]
 
 TREE_COLUMNS = 8
 HELD_CANDIDATES = 2**20
+# NumPy is slow on lines with one score for each group, so a long row is first folded to this many.
+FOLD = 6
 
 
 def suits_tree(tiles: DenseTiles) -> bool:
@@ -80,7 +82,7 @@ def _ranked(
     """
     rows, k, count = scorer.pack(tiles.read(index)), len(centers), len(index)
     groups = min(k, max(4 * wanted, 64))
-    step = -(-centers_per_tile(count) // groups) * groups
+    step = (centers_per_tile(count) // (FOLD * groups) | 1) * FOLD * groups  # odd, not to alias
     bests: np.ndarray = np.full((count, groups), np.inf, scorer.dtype)
     bound = scorer.bound
     if offsets is not None:
@@ -95,7 +97,8 @@ def _ranked(
             scores += lowered[part]
         _lower_bests(bests, scores, bound[part])
         reach = np.partition(bests, wanted - 1, axis=1)[:, wanted - 1] + rows.bound
-        new_places, new_own = true_places(~(scores > reach[:, None]))
+        is_out = scores > reach[:, None]
+        new_places, new_own = true_places(np.logical_not(is_out, out=is_out))
         kept = ~(lows > reach[places])
         places, own = np.append(places[kept], new_places), np.append(own[kept], new_own + start)
         lows = np.append(lows[kept], scores[new_places, new_own])
@@ -125,7 +128,10 @@ def _lower_bests(bests: np.ndarray, scores: np.ndarray, bound: np.ndarray) -> No
     count, groups = bests.shape
     whole = scores.shape[1] // groups * groups
     if whole > groups and scores.flags.c_contiguous:
-        lowest = scores[:, :whole].reshape(count, -1, groups).min(axis=1)
+        lowest = scores[:, :whole]
+        if whole % (FOLD * groups) == 0:
+            lowest = lowest.reshape(count, -1, FOLD * groups).min(axis=1)
+        lowest = lowest.reshape(count, -1, groups).min(axis=1)
         lowest += bound[:whole].reshape(-1, groups).max(axis=0)
         np.fmin(bests, lowest, out=bests)
     else:
