@@ -96,14 +96,18 @@ def map_problems(
     return map_tiles(on_part, problems * parts, 1)
 
 
+def even_tiles(n: int, largest: int) -> list[slice]:
+    count = -(-n // max(1, largest))
+    count += count > 1 and count % 2  # an odd tile out would idle every other core
+    tiles = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+    return [tile for tile in tiles if tile.stop > tile.start]
+
+
 def map_tiles(work: Callable[[slice], Result], n: int, largest: int) -> list[Result]:
     """Call `work` on even slices of range(n), none longer than `largest`; results are in order."""
     if 0 < n <= largest:
         return [work(slice(0, n))]
-    count = -(-n // max(1, largest))
-    count += count > 1 and count % 2  # an odd tile out would idle every other core
-    tiles = [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
-    tiles = [tile for tile in tiles if tile.stop > tile.start]
+    tiles = even_tiles(n, largest)
     if len(tiles) <= 1 or CORES.count == 1 or getattr(_worker, "busy", False):
         return [work(tile) for tile in tiles]
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gpukm.backends.numpy.dense import shifted
 from gpukm.backends.numpy.products import by_center, padded_lines
-from gpukm.backends.numpy.scoring import Found, joined, two_lowest
-from gpukm.backends.numpy.threads import map_tiles
+from gpukm.backends.numpy.scoring import FEW_CENTERS, Found, joined, product, two_lowest
+from gpukm.backends.numpy.threads import even_tiles, map_tiles
 from gpukm.backends.protocol import PROBES
 
 TILE_VALUES = 2**20
@@ -42,25 +43,42 @@ class TwoLevel:
         groups, sources, starts = probes.take(pairs), pairs // PROBES, self._starts.tolist()
         edges = groups.searchsorted(np.arange(len(starts)))
 
-        def score(tile: slice) -> Found:
+        def scores_of(tile: slice) -> np.ndarray:
             first, last = groups[tile.start], groups[tile.stop - 1]
             own, within = rows.take(sources[tile], axis=0), edges.clip(tile.start, tile.stop)
+            if first == last:
+                return product(own[None], matrix[None, starts[first] : starts[first + 1]])
             scores = padded_lines(starts[first + 1] - starts[first], len(own), matrix.dtype)
             for group in range(first, last + 1):
                 centers = matrix[starts[group] : starts[group + 1]]
                 part = slice(*(within[group : group + 2] - tile.start))
                 by_center(centers, own[part], scores[: len(centers), part])
                 scores[len(centers) :, part] = np.inf
-            slots, best, second = two_lowest(scores.T, len(own), needs_second)
+            return scores.T
+
+        def score(job: slice) -> Found:
+            tile = tiles[job.start]
+            slots, best, second = two_lowest(scores_of(tile), tile.stop - tile.start, needs_second)
             return slots + self._starts.take(groups[tile]), best, second
 
-        largest = max(min(TILE_VALUES // (rows.shape[1] + 128), 4 * TILE_VALUES // starts[1]), 256)
+        tiles = self._tiles(edges.tolist(), rows.shape[1])
         position = np.empty_like(pairs)
         position[pairs] = np.arange(len(pairs))
         by_probe = np.ascontiguousarray(position.reshape(probes.shape).T)
-        found = joined(map_tiles(score, len(pairs), largest))
+        found = joined(map_tiles(score, len(tiles), 1))
         slots, best, second = (part.take(by_probe) for part in found)
         probe, least, runner_up = two_lowest(best.T)
         # Padding wins only for a row that has overflowed.
         labels = self.order.take(slots[probe, np.arange(len(probe))], mode="clip")
         return labels, least, np.minimum(runner_up, second.min(axis=0))
+
+    def _tiles(self, edges: list[int], width: int) -> list[slice]:
+        """Of the pairs, whose groups begin at `edges`. A large group has tiles of its own."""
+        sizes = np.diff(self._starts)
+        heights = [*sizes[sizes > 2 * FEW_CENTERS].tolist(), FEW_CENTERS]
+        stops = [*edges[1 : len(heights)], edges[-1]]
+        return [
+            shifted(tile, start)
+            for start, stop, height in zip(edges, stops, heights, strict=False)
+            for tile in even_tiles(stop - start, max(TILE_VALUES // (width + height), 256))
+        ]
