@@ -23,7 +23,7 @@ from bench.trials import (
 )
 
 CASES = [("descriptors", 1024), ("resnet", 1024)]
-EFFORTS = 0.1, 0.25, 0.4, 0.5, 0.67, 1, 2, 4
+EFFORTS = 0.1, 0.15, 0.25, 0.4, 0.5, 0.67, 1, 2, 4
 EPOCHS = 1, 2, 3
 
 

@@ -157,6 +157,14 @@ def test_one_column_whose_centres_span_too_much_or_too_little_for_a_table(dtype,
     assert_array_equal(with_centers(centers, "cpu").predict(X), reference.labels(X, centers))
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_float16_counts_at_its_own_value(order):
+    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    X = np.tile(values[np.isfinite(values)], 3).reshape(-1, 4).astype(np.float16, order)
+    found = with_centers(np.zeros((1, 4)), "cpu").nearest_centers(X, 1)[0][:, 0]
+    assert_allclose(found, np.linalg.norm(X.astype(float), axis=1), rtol=1e-14)
+
+
 def test_one_column_with_ties_and_copies_of_centres():
     rng = np.random.default_rng(0)
     centers = rng.integers(-40, 40, size=(60, 1)) * 2.0

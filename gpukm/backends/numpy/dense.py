@@ -1,6 +1,6 @@
 """Reads a dense matrix of any type and layout, a tile at a time."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,23 @@ Index = slice | np.ndarray
 STREAMED_VALUES = 2**17
 # From this width, each row's length costs little more than a plain check, and saves scoring a pass.
 MEASURED_COLUMNS = 16
+
+
+@cache
+def _every_float16() -> np.ndarray:
+    with np.errstate(invalid="ignore"):  # some are signalling NaNs
+        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def widened(values: Any) -> Any:
+    """16-bit floats as float32. NumPy looks float16 up twice as fast as it converts it."""
+    if values.dtype != np.float16:
+        return widen_bfloat16(values)
+    wide, step = np.empty(values.shape, np.float32), STREAMED_VALUES // values.shape[1] + 1
+    for start in range(0, len(values), step):  # `take` makes a 64-bit copy of its indices
+        part = slice(start, start + step)
+        _every_float16().take(values[part].view(np.uint16), out=wide[part], mode="wrap")
+    return wide
 
 
 class DenseTiles:
@@ -38,7 +55,7 @@ class DenseTiles:
         return map_tiles(work, self.n if count is None else count, STREAMED_VALUES // self.width)
 
     def affine_of(self, tile: slice, metric: Metric) -> np.ndarray:
-        return metric.affine(widen_bfloat16(self.stored(tile)))
+        return metric.affine(widened(self.stored(tile)))
 
     def stored(self, index: Index) -> Any:
         flags = self.matrix.flags
@@ -51,7 +68,7 @@ class DenseTiles:
 
     def read(self, index: Index) -> Any:
         """Rows as the metric sees them. The result may be the caller's own memory."""
-        rows = widen_bfloat16(self.stored(index))
+        rows = widened(self.stored(index))
         return rows if self.affine is None else apply_affine(rows, self.affine[index])
 
     def dense(self, index: Index) -> np.ndarray:
@@ -67,11 +84,9 @@ class DenseTiles:
         return next((row for row in found if row is not None), None)
 
     def first_bad_row(self, tile: slice) -> int | None:
-        rows = widen_bfloat16(self.stored(tile))
+        rows = widened(self.stored(tile))
         if rows.dtype.kind != "f":
             return None
-        if rows.itemsize == 2:  # NumPy compares float16 one value at a time
-            rows = rows.astype(np.float32)
         if self.lengths is None:
             flat = rows.ravel("K")
             total = flat @ flat

@@ -11,7 +11,7 @@ from gpukm.backends import host_memory
 from gpukm.backends.arrays import as_dense, as_numpy, center_dtype_for, element_of, is_sparse
 from gpukm.backends.metric import Metric
 from gpukm.backends.numpy import cluster_measures, neighbors, seeding
-from gpukm.backends.numpy.dense import DenseTiles
+from gpukm.backends.numpy.dense import DenseTiles, widened
 from gpukm.backends.numpy.dense_table import DenseTable
 from gpukm.backends.numpy.distances import distance_tile
 from gpukm.backends.numpy.lloyd import PrunedSums, StackSums
@@ -81,7 +81,7 @@ class NumpyBackend(Backend):
         self, shape: tuple[int, int], dtype: np.dtype, fill: Callable[[np.ndarray, int], Any]
     ) -> Any:
         block = super().stage(shape, dtype, fill)
-        return block.astype(np.float32) if dtype == np.float16 else block  # slow, so done only once
+        return widened(block) if dtype == np.float16 else block  # slow, so done only once
 
     def usable_bytes(self) -> int:
         return host_memory.available_bytes() // 2
