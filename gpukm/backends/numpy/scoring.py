@@ -83,7 +83,7 @@ class Scorer:
         """Shape (rows, centres), in the memory order that is fastest to scan."""
         matrix = self.matrix[centers]
         if self.by_center or len(matrix) <= FEW_CENTERS:
-            scores = np.empty((len(matrix), len(rows.bias)), matrix.dtype).T
+            scores = np.empty((len(matrix), len(rows.values)), matrix.dtype).T
             by_center(matrix, rows.values, scores.T)
         else:
             scores = rows.values @ matrix.T
@@ -92,7 +92,7 @@ class Scorer:
         return scores
 
     def two_lowest(self, rows: Packed, centers: slice) -> Found:
-        matrix, n = self.matrix[centers], len(rows.bias)
+        matrix, n = self.matrix[centers], len(rows.values)
         scores = product(rows.values[None], matrix[None])
         if not self.ones_column:
             scores[:, : len(matrix)] += self.bias[centers]
