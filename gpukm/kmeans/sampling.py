@@ -63,12 +63,12 @@ def coreset(
 
     As in Bachem et al.'s lightweight coresets (2018), they are drawn by weight and by weight x
     squared distance from the mean, in equal parts, so that far-off rows are seen however few they
-    are. With weights, a third part is uniform, or a few heavy rows could fill the sample.
+    are. With weights, a third part is uniform, or a few heavy rows could fill the sample. One
+    far row can still take half of the draws, so with fewer than 3 k some seeds would be copies.
     """
-    fewest = (2 + rows.is_weighted) * k  # so that each part has k rows
-    if rows.length <= max(fewest, min(1.5 * size, rows.sample_limit)):
+    if rows.length <= max(3 * k, min(1.5 * size, rows.sample_limit)):
         return rows.whole(), None
-    scatter, points = rows.scatter, strata(max(fewest, min(size, rows.sample_limit)), rng)
+    scatter, points = rows.scatter, strata(max(3 * k, min(size, rows.sample_limit)), rng)
     totals = np.where(scatter.totals > 0, scatter.totals, scatter.weights)
     uniform = rows.is_weighted / rows.length
     mix = np.column_stack([totals / scatter.weights, totals * uniform])

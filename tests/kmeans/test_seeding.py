@@ -51,6 +51,13 @@ def test_a_duplicate_is_never_chosen_while_distinct_rows_remain(device, trials, 
     assert_array_equal(centers, X[indices])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_sample_has_k_distinct_rows_though_one_far_row_takes_half_of_it(seed):
+    X = blobs(1300, 4)
+    X[0] = 1e6
+    assert len(set(kmeans_plusplus(X, 400, sample_size=400, random_state=seed)[1])) == 400
+
+
 def test_greedy_seeds_beat_plain_ones_when_judged_on_a_sample():
     X = blobs(20_000, 8, groups=200, spread=2)
 
