@@ -42,7 +42,20 @@ def find_medoids(
             sample = rows.subset(numbers, None if rows.weights is None else rows.weights[numbers])
         seeds = numbers.searchsorted(start)
     medoids, passes = _swapped(sample, _recentered(sample, seeds), max_iter, rng)
-    return medoids if sample is rows else _recentered(rows, numbers[medoids]), passes
+    if sample is not rows:
+        medoids = _recentered(rows, _refilled(rows, numbers[medoids], rng))
+    return medoids, passes
+
+
+def _refilled(rows: Block, medoids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A sample may have fewer distinct rows than the data, and then some medoids are copies."""
+    k, weights = len(medoids), _weights(rows)
+    labels, squared = distances_to(rows, rows.take(medoids))
+    left, medoids = np.flatnonzero((squared > 0) & (weights > 0)), medoids.copy()
+    if len(unused := np.flatnonzero(np.bincount(labels, weights, k) == 0)[: len(left)]):
+        pool, trials = rows.subset(left, weights[left]), seeding.greedy_trials(k)
+        medoids[unused] = left[seeding.d2_seeds(pool, len(unused), trials, rng)]
+    return medoids
 
 
 def _weights(rows: Block) -> np.ndarray:

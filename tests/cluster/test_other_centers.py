@@ -93,9 +93,21 @@ def test_medoids_from_a_sample_move_among_all_rows():
     assert sampled.inertia_ < 1.005 * whole.inertia_
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_medoids_take_the_rare_rows_that_a_sample_of_copies_missed(device, metric):
+    X = np.tile([1.0, 0], (600, 1))
+    X[-4:] = [[0, 1], [0, 1], [-1, 1], [1, 1]]
+    weights = np.arange(600) < 599
+    model = KMedoids(4, metric=metric, sample_size=10, random_state=0, device=device)
+    assert model.fit(X).inertia_ == pytest.approx(0, abs=1e-12) and len(set(model.labels_)) == 4
+    model.set_params(n_clusters=3).fit(X, sample_weight=weights)
+    assert model.inertia_ == pytest.approx(0, abs=1e-12) and 599 not in model.medoid_indices_
+
+
 def test_medoids_from_given_rows_and_few_distinct_ones():
     X = np.repeat([[0.0], [5]], 10, axis=0)
-    assert KMedoids(2, init=[0, 1], sample_size=4).fit(X).inertia_ == 0
+    for seed in 0, 36:  # the second's sample has only zeros
+        assert KMedoids(2, init=[0, 1], sample_size=4, random_state=seed).fit(X).inertia_ == 0
     with pytest.warns(UserWarning, match="distinct clusters"):
         assert len(set(KMedoids(3, random_state=0).fit(X).medoid_indices_)) == 3
 
