@@ -49,8 +49,11 @@ def find_medoids(
 
 def _refilled(rows: Block, medoids: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A sample may have fewer distinct rows than the data, and then some medoids are copies."""
-    k, weights = len(medoids), _weights(rows)
-    labels, squared = distances_to(rows, rows.take(medoids))
+    k, weights, centers = len(medoids), _weights(rows), rows.take(medoids)
+    own = distances_to(rows.subset(medoids, None), centers)[0]
+    if np.bincount(own, weights[medoids], k).all():  # each has its own row, so no pass is needed
+        return medoids
+    labels, squared = distances_to(rows, centers)
     left, medoids = np.flatnonzero((squared > 0) & (weights > 0)), medoids.copy()
     if len(unused := np.flatnonzero(np.bincount(labels, weights, k) == 0)[: len(left)]):
         pool, trials = rows.subset(left, weights[left]), seeding.greedy_trials(k)
