@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpukm import KMeans
-from gpukm.backends.numpy import products, scoring
+from gpukm.backends.numpy import lowest, products, scoring
 from tests import reference
 from tests.data import blobs
 
@@ -34,7 +34,7 @@ def test_the_two_lowest_scores_in_every_layout(k, n, problems, needs_second):
     rng = np.random.default_rng([k, n])
     rows, matrix = (rng.integers(-9, 9, (problems, size, 3)) for size in (n, k))  # with many ties
     scores = scoring.product(rows.astype(np.float32), matrix.astype(np.float32))
-    labels, best, second = scoring.two_lowest(scores, problems * n, needs_second)
+    labels, best, second = lowest.two_lowest(scores, problems * n, needs_second)
     truth = (rows @ matrix.mT).reshape(-1, k)
     assert_array_equal(truth[np.arange(problems * n), labels], truth.min(axis=1))
     assert_array_equal([best, second], np.sort(truth).T[[0, int(needs_second)]])

@@ -6,18 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
+from gpukm.backends.numpy.lowest import FEW_CENTERS, Found, joined, two_lowest
 from gpukm.backends.numpy.prepared import NEAR_ORIGIN
 from gpukm.backends.numpy.products import by_row
 from gpukm.backends.numpy.scoring import (
-    FEW_CENTERS,
     FEW_COLUMNS,
-    Found,
-    joined,
     pair_scores,
     product,
     shift_and_scale,
     squared_lengths,
-    two_lowest,
 )
 from gpukm.backends.numpy.search import best_two, tile_rows
 from gpukm.backends.numpy.sums import BINCOUNT_COLUMNS, tile_sums

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
-from gpukm.backends.numpy.scoring import FEW_CENTERS, Found, Packed, Scorer, two_lowest
+from gpukm.backends.numpy.lowest import FEW_CENTERS, Found, two_lowest
+from gpukm.backends.numpy.scoring import Packed, Scorer
 
 
 class ManhattanScorer(Scorer):

@@ -10,8 +10,9 @@ from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy import screen
 from gpukm.backends.numpy.dense import DenseTiles, Index, is_plain
 from gpukm.backends.numpy.intervals import label_by_interval
+from gpukm.backends.numpy.lowest import Found
 from gpukm.backends.numpy.prepared import PreparedRows, packed, scorer_for_one_use
-from gpukm.backends.numpy.scoring import FEW_COLUMNS, Found, Packed, Scorer
+from gpukm.backends.numpy.scoring import FEW_COLUMNS, Packed, Scorer
 from gpukm.backends.numpy.threads import map_tiles, shared_out
 
 CENTERS_PER_TILE = 2048

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
 from gpukm.backends.numpy.distances import distance_tile
-from gpukm.backends.numpy.scoring import FEW_CENTERS
+from gpukm.backends.numpy.lowest import FEW_CENTERS
 from gpukm.backends.numpy.search import Search, copies, score_tile, tile_rows
 from gpukm.backends.numpy.threads import map_tiles
 

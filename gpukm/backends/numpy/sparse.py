@@ -8,7 +8,8 @@ import numpy as np
 
 from gpukm.backends.metric import Metric, ordered_sum, unit_factors
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles, Index
-from gpukm.backends.numpy.scoring import Found, Packed, Scorer, margins, scale_for, two_lowest
+from gpukm.backends.numpy.lowest import Found, two_lowest
+from gpukm.backends.numpy.scoring import Packed, Scorer, margins, scale_for
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import LARGEST_VALUE
 

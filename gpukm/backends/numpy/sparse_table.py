@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.numpy.dense import STREAMED_VALUES, DenseTiles
-from gpukm.backends.numpy.scoring import Found, joined, two_lowest
+from gpukm.backends.numpy.lowest import Found, joined, two_lowest
 from gpukm.backends.numpy.sparse import squared_lengths, with_values
 from gpukm.backends.numpy.table import HostTable
 from gpukm.backends.numpy.threads import map_tiles

@@ -8,6 +8,7 @@ import numpy as np
 from gpukm.backends.metric import ordered_sum
 from gpukm.backends.numpy import scoring
 from gpukm.backends.numpy.dense import STREAMED_VALUES
+from gpukm.backends.numpy.lowest import two_lowest
 from gpukm.backends.numpy.threads import map_problems
 
 SCORES = 2**19  # at a time
@@ -85,7 +86,7 @@ class PackedStack:
             own = problems, slice(tile.start - first, tile.stop - first)
             rows = self.values[own]
             scores, size = scoring.product(rows[:, :, :-1], packed[problems]), rows.shape[1]
-            found, best, second = scoring.two_lowest(scores, len(rows) * size)
+            found, best, second = two_lowest(scores, len(rows) * size)
             firsts = np.arange(problems.start * k, problems.stop * k, k).repeat(size)
             best += bounds.take(found + firsts)
             best += scoring.margins(rows[:, :, -1], self.error)[1].ravel()

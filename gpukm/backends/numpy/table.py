@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.numpy.dense import DenseTiles
-from gpukm.backends.numpy.scoring import Found
+from gpukm.backends.numpy.lowest import Found
 from gpukm.backends.numpy.splits import best_cuts, sample_members
 from gpukm.backends.numpy.threads import map_tiles
 from gpukm.backends.protocol import Block, CenterTable, Rows

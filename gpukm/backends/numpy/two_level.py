@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpukm.backends.numpy.dense import shifted
+from gpukm.backends.numpy.lowest import FEW_CENTERS, Found, joined, two_lowest
 from gpukm.backends.numpy.products import by_center, padded_lines
-from gpukm.backends.numpy.scoring import FEW_CENTERS, Found, joined, product, two_lowest
+from gpukm.backends.numpy.scoring import product
 from gpukm.backends.numpy.threads import even_tiles, map_tiles
 from gpukm.backends.protocol import PROBES
 
